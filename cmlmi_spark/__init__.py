@@ -1,0 +1,1 @@
+"""Learn an image collection's own vocabulary from loose tags, on Spark."""

@@ -1,0 +1,3 @@
+from cmlmi_spark.cli.main import main
+
+main()

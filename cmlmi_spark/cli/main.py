@@ -1,0 +1,76 @@
+"""The `cmlmi` command: finds the subcommands, and turns failures into one line and a status."""
+
+import importlib
+import logging
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from cmlmi_spark.cli import commands
+from cmlmi_spark.errors import CmlmiError
+from cmlmi_spark.progress import log
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        return importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+
+
+class StandardError(logging.Handler):
+    """Looks the stream up each time, because a progress bar replaces it while it shows."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="cmlmi-spark")
+def cmlmi() -> None:
+    """Learn a collection's own vocabulary from loosely tagged images, and tag the rest.
+
+    \b
+    Examples:
+      cmlmi demo
+      cmlmi run photos/ --labels labels.csv -w workspace
+      cmlmi annotate new.jpg -w workspace
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    log.handlers = [StandardError()]
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        status = cmlmi.main(arguments, prog_name="cmlmi", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        status = 2
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        hint = f" See '{context.command_path} --help'." if context else ""
+        status = _report(error.format_message() + hint, error.exit_code)
+    except click.Abort:
+        status = _report("Interrupted. Run the same command again to carry on.", 1)
+    except CmlmiError as error:
+        status = _report(str(error), error.exit_status)
+    except Exception as error:
+        if os.environ.get("CMLMI_DEBUG"):
+            raise
+        cause = str(error).strip().partition("\n")[0]
+        status = _report(f"{type(error).__name__}: {cause} (CMLMI_DEBUG=1 shows where.)", 1)
+    sys.exit(status or 0)
+
+
+def _report(message: str, status: int) -> int:
+    print(f"Error: {' '.join(message.splitlines())}", file=sys.stderr)
+    return status

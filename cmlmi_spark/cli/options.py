@@ -1,0 +1,49 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def together(*options: Decorator) -> Decorator:
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+workspace = click.option(
+    "-w",
+    "--workspace",
+    "location",
+    required=True,
+    metavar="WS",
+    help="The folder or URI that holds features, models and the index.",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+output_format = click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["table", "jsonl", "csv"]),
+    default="table",
+    show_default=True,
+    help="How to print the results.",
+)
+config = click.option(
+    "--config",
+    type=click.Path(exists=True, dir_okay=False),
+    metavar="FILE.toml",
+    help="Settings, which other options override.",
+)
+label_reading = together(
+    click.option("--image-column", metavar="NAME", help="The column that names the image."),
+    click.option("--tags-column", metavar="NAME", help="The column that holds the tags."),
+    click.option("--tag-separator", metavar="TEXT", help="What parts the tags in a cell."),
+    click.option("--keep-case", is_flag=True, default=None, help="Keep Turkey apart from turkey."),
+    click.option("--synonyms", metavar="FILE", help="Words to merge, one set a line."),
+)

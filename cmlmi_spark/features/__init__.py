@@ -1,0 +1,1 @@
+"""Region geometry, and one module per extractor."""

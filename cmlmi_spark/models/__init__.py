@@ -1,0 +1,1 @@
+"""The cascade, Mix-Hier and their fusion."""
