@@ -1,0 +1,22 @@
+"""What is extracted from each image. Stored features are named for these settings."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from cmlmi_spark.settings.section import Section
+
+
+class Network(Section):
+    name: str
+    """A hub name or a local folder."""
+    revision: str | None = None
+    """A branch, tag or commit. Extraction pins it to the weights that it found."""
+
+
+class FeatureSettings(Section):
+    extractors: tuple[str, ...] = Field(min_length=1)
+    levels: Literal[1, 2, 3] = 2
+    dinov2: Network = Network(name="facebook/dinov2-small")
+    dinov2_patches: int = Field(300, ge=16, le=1600)
+    siglip: Network = Network(name="google/siglip-base-patch16-224")

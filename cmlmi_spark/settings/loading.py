@@ -1,0 +1,82 @@
+"""Settings from a preset, a workspace, a file and the command line, each overriding the last."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from cmlmi_spark.errors import InputError
+from cmlmi_spark.settings.features import FeatureSettings
+from cmlmi_spark.settings.index import IndexSettings
+from cmlmi_spark.settings.labels import LabelSettings
+from cmlmi_spark.settings.presets import DEFAULT_PRESET, PRESETS
+from cmlmi_spark.settings.section import Section
+from cmlmi_spark.settings.spark import SparkSettings
+from cmlmi_spark.settings.training import TrainingSettings
+
+
+class Settings(Section):
+    preset: str
+    features: FeatureSettings
+    training: TrainingSettings
+    labels: LabelSettings
+    index: IndexSettings
+    spark: SparkSettings
+
+
+def load_settings(
+    config: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    remembered: Mapping[str, Any] | None = None,
+) -> Settings:
+    """`overrides` is nested like the file, and its None values are ignored.
+
+    `remembered` is a workspace's preset and features, which hold until another preset is named.
+    """
+    chosen = _merged(_read(config) if config else {}, overrides or {})
+    remembered = remembered or {}
+    preset = chosen.get("preset") or remembered.get("preset") or DEFAULT_PRESET
+    if not isinstance(preset, str) or preset not in PRESETS:
+        raise InputError(f"There is no preset {preset!r}: choose one of {', '.join(PRESETS)}.")
+    values = _merged({name: {} for name in Settings.model_fields}, PRESETS[preset])
+    values = _merged(values, {"features": _default_networks(), "preset": preset})
+    if remembered.get("preset") == preset:
+        values = _merged(values, remembered)
+    try:
+        return Settings.model_validate(_merged(values, chosen))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = ".".join(map(str, problem["loc"]))
+        if problem["type"] == "extra_forbidden":
+            raise InputError(f"There is no setting {name}: see docs/settings.md.") from error
+        raise InputError(f"Setting {name}: {problem['msg']}, not {problem['input']!r}.") from error
+
+
+def _default_networks() -> dict[str, Any]:
+    """So that a file may give a network's revision alone."""
+    defaults = {name: field.default for name, field in FeatureSettings.model_fields.items()}
+    return {name: it.model_dump() for name, it in defaults.items() if isinstance(it, Section)}
+
+
+def _read(config: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(config).read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{config} is not UTF-8: save it again as UTF-8.") from error
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"Cannot read {config} as TOML: {error}.") from error
+
+
+def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        if isinstance(value, Mapping):
+            below = merged.get(key)
+            # A revision belongs to the network that it was pinned for.
+            kept = isinstance(below, Mapping) and value.get("name") in (None, below.get("name"))
+            merged[key] = _merged(merged[key] if kept else {}, value)
+        elif value is not None:
+            merged[key] = value
+    return merged

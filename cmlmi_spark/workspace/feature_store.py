@@ -1,0 +1,108 @@
+"""Features, in immutable Parquet shards partitioned by level."""
+
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cmlmi_spark.storage import Folder
+
+
+class View(NamedTuple):
+    """What one extractor sees at one level."""
+
+    extractor: str
+    level: int
+
+    def __str__(self) -> str:
+        return f"{self.extractor}@{self.level}"
+
+    @classmethod
+    def parse(cls, text: str) -> "View":
+        extractor, _, level = text.rpartition("@")
+        return cls(extractor, int(level))
+
+
+Features = Mapping[View, np.ndarray]
+"""Each array is float32, (n_images, n_regions, n_dimensions)."""
+
+CONTENTS = pa.schema([("content", pa.string()), ("shard", pa.string())])
+
+
+def content_digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class FeatureStore:
+    folder: Folder
+
+    def write(self, contents: Sequence[str], features: Features) -> str:
+        """Store one shard. Its list of contents is written last, and marks it as done."""
+        shard = content_digest("".join(contents).encode())[:20]
+        extractors = sorted({view.extractor for view in features})
+        for level in sorted({view.level for view in features}):
+            at_level = {view.extractor: it for view, it in features.items() if view.level == level}
+            table = _level_table(contents, at_level, extractors)
+            with self.folder.writing(_level_name(level, shard)) as file:
+                pq.write_table(table, file, compression="zstd", use_dictionary=["content"])
+        with self.folder.writing(f"_shards/{shard}.parquet") as file:
+            pq.write_table(pa.table([list(contents), [shard] * len(contents)], CONTENTS), file)
+        return shard
+
+    def shards(self) -> list[str]:
+        names = (entry.base_name for entry in self.folder.entries("_shards"))
+        return sorted(name.removesuffix(".parquet") for name in names if name.endswith(".parquet"))
+
+    def contents(self) -> pa.Table:
+        """Each stored content once, with a shard that holds it."""
+        paths = [self.folder.path(f"_shards/{shard}.parquet") for shard in self.shards()]
+        if not paths:
+            return CONTENTS.empty_table()
+        stored = pq.read_table(paths, filesystem=self.folder.filesystem, schema=CONTENTS)
+        once = stored.group_by("content").aggregate([("shard", "min")])
+        return once.select(["content", "shard_min"]).rename_columns(CONTENTS.names)
+
+    def read(self, shard: str, contents: Sequence[str], views: Collection[View]) -> Features:
+        """The features of some of a shard's contents, in the order asked for."""
+        features = {}
+        for level in sorted({view.level for view in views}):
+            wanted = [view for view in views if view.level == level]
+            with self.folder.open(_level_name(level, shard)) as file:
+                columns = ["content", "region", *(view.extractor for view in wanted)]
+                table = pq.ParquetFile(file).read(columns, use_threads=False)
+            n_regions = int(table["region"].to_numpy().max()) + 1
+            row_of = {it: row for row, it in enumerate(table["content"].to_pylist()[::n_regions])}
+            rows = [row_of[content] for content in contents]
+            for view in wanted:
+                values = table[view.extractor].combine_chunks().flatten().to_numpy()
+                features[view] = values.reshape(table.num_rows // n_regions, n_regions, -1)[rows]
+        return features
+
+
+def _level_name(level: int, shard: str) -> str:
+    return f"level={level}/{shard}.parquet"
+
+
+def _level_table(
+    contents: Sequence[str], arrays: Mapping[str, np.ndarray], extractors: Sequence[str]
+) -> pa.Table:
+    """Every level has every extractor's column, so that Spark reads the folder as one table."""
+    n_regions = next(iter(arrays.values())).shape[1]
+    n_rows = len(contents) * n_regions
+    columns = {
+        "content": pa.array(np.repeat(contents, n_regions), pa.string()),
+        "region": pa.array(np.tile(np.arange(n_regions, dtype=np.int8), len(contents))),
+    }
+    for extractor in extractors:
+        if extractor in arrays:
+            values = arrays[extractor].astype(np.float32, copy=False)
+            offsets = np.arange(n_rows + 1, dtype=np.int32) * values.shape[2]
+            columns[extractor] = pa.ListArray.from_arrays(offsets, values.ravel())
+        else:
+            columns[extractor] = pa.nulls(n_rows, pa.list_(pa.float32()))
+    return pa.table(columns)
