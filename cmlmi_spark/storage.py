@@ -48,6 +48,13 @@ class Folder:
         root = _connect(self.location)[1]
         return posixpath.join(root, name) if name else root
 
+    def child(self, name: str) -> "Folder":
+        return Folder(posixpath.join(self.location, name).rstrip("/")) if name else self
+
+    def local_path(self, name: str) -> Path:
+        """The file on this machine's disk, for memory-mapping."""
+        return Path(self.path(name))
+
     def info(self, name: str = "") -> fs.FileInfo:
         return self.filesystem.get_file_info(self.path(name))
 

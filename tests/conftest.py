@@ -19,6 +19,16 @@ def shared_data():
     return Path(os.environ["CMLMI_DATA"])
 
 
+@pytest.fixture(scope="session")
+def spark():
+    """One Spark for all the tests that ask for it. Commands that `cmlmi` runs then reuse it."""
+    from cmlmi_spark.settings.spark import SparkSettings
+    from cmlmi_spark.spark.session import spark_session
+
+    with spark_session(SparkSettings(master="local[2]")) as session:
+        yield session
+
+
 @dataclass
 class Outcome:
     status: int

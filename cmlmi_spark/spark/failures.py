@@ -1,0 +1,66 @@
+"""Spark reports a failure as pages of text. This finds the one line that matters."""
+
+import importlib
+import re
+
+from py4j.protocol import Py4JError, Py4JJavaError
+from pyspark.errors import PySparkException
+
+from cmlmi_spark.errors import CmlmiError, InputError
+
+SPARK_ERRORS = (Py4JError, PySparkException)
+
+# The unindented lines that follow a traceback's frames.
+PYTHON_EXCEPTION = re.compile(
+    r'^ +File ".*\n(?: .*\n)*([A-Za-z_][\w.<>]*)(?::|$) ?(.*(?:\n.+)*)', re.M
+)
+JAVA_FRAME = re.compile(r"\n\s+at [\w.$/]+\(")
+MISSING_CONNECTOR = re.compile(r'S3AFileSystem not found|No FileSystem for scheme:? "?s3')
+
+
+def explain(title: str, error: Exception) -> CmlmiError:
+    """A task's own CmlmiError, or else one that names the cause."""
+    text = _text(error)
+    if MISSING_CONNECTOR.search(text):
+        return InputError(
+            "Spark cannot open S3 paths without its connector: add org.apache.hadoop:hadoop-aws, "
+            "at the version of Spark's Hadoop, to the image, and write the paths as s3a://."
+        )
+    # Of chained exceptions, the last is the one that ended the task.
+    if raised := PYTHON_EXCEPTION.findall(JAVA_FRAME.split(text)[0]):
+        name, message = raised[-1]
+        if own := _own_error(name, message):
+            return own
+        cause = f"{name}: {message}".partition("\n")[0].rstrip(": ")
+    elif "Python worker exited unexpectedly" in text:
+        return CmlmiError(
+            f"{title} failed because a Python worker died, most often for lack of memory: "
+            "give it more, or run fewer tasks at once, as with --master 'local[1]'."
+        )
+    else:
+        cause = root_cause(error)
+    return CmlmiError(f"{title} failed: {cause} (CMLMI_DEBUG=1 shows where.)")
+
+
+def root_cause(error: Exception) -> str:
+    text = _text(error)
+    causes = re.findall(r"^Caused by: (.*)", text, re.M)
+    return causes[-1] if causes else text.strip().partition("\n")[0]
+
+
+def _text(error: Exception) -> str:
+    try:
+        text = str(error)
+    except (Py4JError, OSError):  # the text lives in the JVM, which may have died
+        return "Spark's JVM stopped, most often for lack of memory"
+    return text.partition("\n: ")[2] or text if isinstance(error, Py4JJavaError) else text
+
+
+def _own_error(name: str, message: str) -> CmlmiError | None:
+    module, _, class_name = name.rpartition(".")
+    if not module.startswith("cmlmi_spark."):
+        return None
+    kind = getattr(importlib.import_module(module), class_name, None)
+    if not (isinstance(kind, type) and issubclass(kind, CmlmiError)):
+        return None
+    return kind.__new__(kind, message)  # a subclass's __init__ may take other arguments

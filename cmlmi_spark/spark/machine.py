@@ -1,0 +1,37 @@
+"""How much of this machine the process may use, which in a container is less than it sees."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import joblib
+import psutil
+
+CGROUPS = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
+
+
+def usable_cores() -> int:
+    """Cores, within the CPU affinity and the cgroup's quota."""
+    return joblib.cpu_count()
+
+
+def usable_memory() -> int:
+    """Bytes of memory, within the limits of this process's cgroup and those above it."""
+    limits = [psutil.virtual_memory().total]
+    for file in _memory_limit_files():
+        with suppress(OSError, ValueError):  # absent, or "max"
+            limits.append(int(file.read_text()))
+    return min(limits)
+
+
+def _memory_limit_files() -> list[Path]:
+    files = []
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        for level in (group, *group.parents):
+            if not controllers:
+                files.append(CGROUPS / level / "memory.max")
+            elif "memory" in controllers.split(","):
+                files.append(CGROUPS / "memory" / level / "memory.limit_in_bytes")
+    return files

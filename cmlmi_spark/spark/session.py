@@ -1,0 +1,104 @@
+"""The Spark session: the caller's own, spark-submit's, or one started on this machine."""
+
+import os
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from py4j.protocol import Py4JError
+from pyspark import SparkConf, SparkContext
+from pyspark.sql import SparkSession
+
+from cmlmi_spark.errors import CmlmiError
+from cmlmi_spark.settings.spark import SparkSettings
+from cmlmi_spark.spark.failures import SPARK_ERRORS, root_cause
+from cmlmi_spark.spark.jvm import LOOPBACK, environment, launch_jvm
+from cmlmi_spark.spark.machine import usable_cores, usable_memory
+from cmlmi_spark.spark.master import check_master, is_on_this_machine
+
+EVERYWHERE = {
+    "spark.app.name": "cmlmi",
+    "spark.log.level": "WARN",
+    "spark.python.worker.reuse": "true",
+    "spark.ui.showConsoleProgress": "false",
+}
+
+
+@contextmanager
+def spark_session(settings: SparkSettings) -> Iterator[SparkSession]:
+    """A session for the block. One that is already active is used as it is, and left running."""
+    if settings.master is not None:
+        check_master(settings.master)
+    if SparkContext._active_spark_context is not None:
+        yield SparkSession.builder.getOrCreate()
+        return
+    try:
+        with _own_interrupt_handler():
+            submitted = "PYSPARK_GATEWAY_PORT" in os.environ
+            spark = SparkSession(_join_submitted(settings) if submitted else _start(settings))
+    except SPARK_ERRORS as error:
+        raise CmlmiError(
+            f"Spark did not start ({root_cause(error)}): check --master and Spark's settings."
+        ) from error
+    try:
+        yield spark
+    finally:
+        with suppress(Py4JError, ConnectionError):  # a dead JVM must not hide why the job failed
+            spark.stop()
+
+
+def _join_submitted(settings: SparkSettings) -> SparkContext:
+    SparkContext._ensure_initialized()
+    conf = SparkConf()
+    for key, value in (EVERYWHERE | settings.conf).items():
+        conf.setIfMissing(key, value)
+    if settings.master:
+        conf.setMaster(settings.master)
+    local = is_on_this_machine(conf.get("spark.master", "local"))
+    python = os.environ.get("PYSPARK_PYTHON", sys.executable if local else "python3")
+    with environment({"PYSPARK_PYTHON": python}):
+        return SparkContext(conf=conf)
+
+
+def _start(settings: SparkSettings) -> SparkContext:
+    master = settings.master or settings.conf.get("spark.master") or f"local[{usable_cores()}]"
+    local = is_on_this_machine(master)
+    values = EVERYWHERE | (_local_settings() if local else {}) | settings.conf
+    conf = SparkConf(loadDefaults=False).setAll(list(values.items())).setMaster(master)
+    python = sys.executable if local else os.environ.get("PYSPARK_PYTHON", sys.executable)
+    with environment({"PYSPARK_PYTHON": values.get("spark.pyspark.python", python)}):
+        # A process has one JVM, which outlives its sessions.
+        if SparkContext._gateway is None:
+            SparkContext._ensure_initialized(gateway=launch_jvm(conf, local))
+        return SparkContext(conf=SparkConf().setAll(conf.getAll()))
+
+
+def _local_settings() -> dict[str, str]:
+    # Tasks read and write their own files, so the JVM needs only enough to shuffle.
+    heap_megabytes = min(max(usable_memory() // 16 >> 20, 768), 8192)
+    return {
+        "spark.driver.memory": f"{heap_megabytes}m",
+        "spark.driver.host": LOOPBACK,
+        "spark.driver.bindAddress": LOOPBACK,
+        "spark.ui.enabled": "false",
+        "spark.master.rest.enabled": "false",
+        "spark.sql.shuffle.partitions": str(4 * usable_cores()),
+        "spark.sql.warehouse.dir": os.path.join(tempfile.gettempdir(), "cmlmi-warehouse"),
+        # Workers import what the driver does, and nothing from the current directory.
+        "spark.executorEnv.PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        "spark.executorEnv.PYTHONSAFEPATH": "1",
+    }
+
+
+@contextmanager
+def _own_interrupt_handler() -> Iterator[None]:
+    """PySpark's handler calls the JVM on a connection that is in use, so Ctrl-C ends in a crash."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, handler)
