@@ -67,3 +67,17 @@ def _overlap(starts: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:
     edges = np.linspace(0, 1, count + 1)
     lengths = np.minimum(ends[:, None], edges[1:]) - np.maximum(starts[:, None], edges[:-1])
     return lengths.clip(min=0)
+
+
+def pool(maps: np.ndarray, boxes: tuple[Box, ...]) -> np.ndarray:
+    """maps: (..., height, width). Returns each map's mean in each box, (..., n_boxes)."""
+    *leading, height, width = maps.shape
+    means = maps.reshape(-1, height * width) @ pooling_matrix(boxes, height, width).T
+    return means.reshape(*leading, len(boxes))
+
+
+def histograms(codes: np.ndarray, n_codes: int, boxes: tuple[Box, ...]) -> np.ndarray:
+    """codes: (height, width). Returns each code's share of each box, (n_boxes, n_codes)."""
+    edges = np.rint(np.array(boxes) * np.tile(codes.shape[::-1], 2)).astype(int)
+    crops = (codes[top:bottom, left:right].ravel() for left, top, right, bottom in edges)
+    return np.array([np.bincount(it, minlength=n_codes) / it.size for it in crops], np.float32)

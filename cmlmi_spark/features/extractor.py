@@ -1,0 +1,66 @@
+"""What an extractor is, and what it is given."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from PIL import Image
+
+from cmlmi_spark.numerics.gaussians import Gaussians
+from cmlmi_spark.settings.features import FeatureSettings
+
+WORKING_PIXELS = 192 * 128
+WIDEST_ASPECT = 4.0
+
+
+def grid_of(image: Image.Image, n_cells: int) -> tuple[int, int]:
+    """The width and height of about `n_cells` square cells; a panorama is squeezed."""
+    aspect = min(max(image.width / image.height, 1 / WIDEST_ASPECT), WIDEST_ASPECT)
+    return round((n_cells * aspect) ** 0.5), round((n_cells / aspect) ** 0.5)
+
+
+class Picture:
+    """One decoded image, and the forms of it that several extractors share."""
+
+    def __init__(self, image: Image.Image) -> None:
+        self.image = image
+
+    @cached_property
+    def working(self) -> Image.Image:
+        """Always of one area, so that texture has one scale whatever the camera."""
+        return self.image.resize(grid_of(self.image, WORKING_PIXELS), Image.Resampling.BICUBIC)
+
+    @cached_property
+    def ycbcr(self) -> np.ndarray:
+        """(3, height, width), from -1 to 1."""
+        pixels = np.asarray(self.working.convert("YCbCr")).transpose(2, 0, 1)
+        return np.ascontiguousarray(pixels, np.float32) / 128 - 1
+
+
+Extract = Callable[[Sequence[Picture], Sequence[int], FeatureSettings], list[np.ndarray]]
+"""For each level asked for, (n_pictures, n_regions, n_dimensions)."""
+
+
+@dataclass(frozen=True)
+class Extractor:
+    extract: Extract
+    levels: tuple[int, ...]
+    square_root: bool = False
+    """Whether learners see the root of the values, as suits histograms and energies."""
+    gaussians: Gaussians | None = None
+    """Set when the values are a packed mixture, which only Mix-Hier reads."""
+    network: str | None = None
+    """The setting that names its pretrained network."""
+    version: int = 1
+    """Raise it when the values change: stored features are named for it."""
+
+
+def one_at_a_time(describe: Callable[[Picture, Sequence[int]], list[np.ndarray]]) -> Extract:
+    def extract(
+        pictures: Sequence[Picture], levels: Sequence[int], _: FeatureSettings
+    ) -> list[np.ndarray]:
+        described = [describe(picture, levels) for picture in pictures]
+        return [np.stack(level) for level in zip(*described, strict=True)]
+
+    return extract
