@@ -1,0 +1,1 @@
+"""A small collection that needs no download, for trying the whole job."""
