@@ -5,10 +5,10 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from cmlmi_spark.collection.names import is_camera_raw
 
@@ -37,7 +37,7 @@ class UnreadableImage(Exception):
 
 
 def decode_image(data: bytes, pixels: int, name: str = "") -> Image.Image:
-    """The upright image on white, reduced to about `pixels` in area if it is larger.
+    """The upright sRGB image on white, reduced to about `pixels` in area if it is larger.
 
     The content decides the format; `name` only serves to recognise camera-raw files.
     """
@@ -56,7 +56,7 @@ def decode_image(data: bytes, pixels: int, name: str = "") -> Image.Image:
         turn = _turn_to_upright(image)
         opaque = _on_white(_eight_bits(image))
         reduced = opaque.resize(size, Image.Resampling.LANCZOS, box, FILTERED_FACTOR)
-        picture = reduced.convert("RGB")
+        picture = _to_srgb(reduced, image.info.get("icc_profile"))
     picture.info = {}  # Or saving it would write the orientation that was just applied.
     return picture if turn is None else picture.transpose(turn)
 
@@ -141,3 +141,20 @@ def _on_white(image: Image.Image) -> Image.Image:
     if image.mode in ("RGB", "L", "CMYK"):
         return image
     return image.convert("L" if image.mode == "1" else "RGB")
+
+
+def _to_srgb(image: Image.Image, profile: object) -> Image.Image:
+    """The same numbers are other colours in Adobe RGB, Display P3 or a printer's CMYK."""
+    transform = _colour_transform(profile, image.mode) if isinstance(profile, bytes) else None
+    return transform.apply(image) if transform else image.convert("RGB")
+
+
+@lru_cache(maxsize=16)
+def _colour_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for a profile that is damaged, or made for another mode: viewers ignore those too."""
+    try:
+        return ImageCms.buildTransform(
+            io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB"
+        )
+    except ImageCms.PyCMSError:
+        return None

@@ -1,0 +1,19 @@
+"""Labels, from wherever people keep them, as one table with a row for each image."""
+
+from cmlmi_spark.collection.labels.matching import match_labels
+from cmlmi_spark.collection.labels.reading import (
+    labels_from_folders,
+    labels_from_keywords,
+    read_labels,
+)
+from cmlmi_spark.collection.labels.schema import LABELS
+from cmlmi_spark.collection.words import word_key
+
+__all__ = [
+    "LABELS",
+    "labels_from_folders",
+    "labels_from_keywords",
+    "match_labels",
+    "read_labels",
+    "word_key",
+]

@@ -1,0 +1,122 @@
+"""Finding the collection's image that each label row means."""
+
+import os
+import posixpath
+import re
+from functools import cache, partial
+from itertools import product
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cmlmi_spark.collection.labels.arrays import first_few, map_where, true_at, whole
+from cmlmi_spark.collection.labels.merging import merge_rows, without_repeats
+from cmlmi_spark.collection.labels.paths import tidy_paths
+from cmlmi_spark.collection.names import RAW_EXTENSIONS, name_as_text
+from cmlmi_spark.errors import InputError
+from cmlmi_spark.progress import log
+from cmlmi_spark.storage import Folder
+
+ABSOLUTE = r"^(/|~/|[A-Za-z]:/|[a-z0-9]+://)"
+ON_WINDOWS = re.compile(r"/?[A-Za-z]:/|//")
+CAMERA_RAW = rf"(?i)\.({'|'.join(sorted(RAW_EXTENSIONS))})$"
+
+
+def match_labels(
+    labels: pa.Table, images: pa.Array | pa.ChunkedArray, root: Folder | None
+) -> pa.Table:
+    """The labels under the collection's own names, without the rows that match no image.
+
+    `root` is the collection's folder; without it, absolute paths match nothing.
+    """
+    names, images = whole(labels["image"]), whole(images).cast(pa.string()).unique()
+    found = images.take(pc.index_in(names, images))
+    if not found.null_count:
+        return labels
+    found = _match_loosely(names, found, images, root)
+    missing = names.filter(found.is_null())
+    if len(missing) == len(names):
+        raise InputError(
+            f"No label row matches an image{f' in {root}' if root else ''}: the rows name "
+            f"{first_few(missing)}, and the images are {first_few(images) or 'none'}. "
+            "Name each image by its path inside the folder of images."
+        )
+    if len(missing):
+        log.warning(
+            "%d of %d label rows match no image, and are ignored: %s. "
+            "Name each image by its path inside the folder of images.",
+            *(len(missing), len(names), first_few(missing, 5)),
+        )
+    matched = labels.set_column(0, "image", found).filter(found.is_valid())
+    return without_repeats(merge_rows(matched))
+
+
+def _match_loosely(
+    names: pa.Array, found: pa.Array, images: pa.Array, root: Folder | None
+) -> pa.Array:
+    """Fill the gaps in `found`, trying the closest readings of a name first."""
+    readings = [tidy_paths(names)]
+    if root is not None:
+        readings = _inside(readings[0], root)
+    paths = tidy_paths(images)
+    # Beside a JPEG of the same shot, a raw file is never what a bare name means.
+    stems = pc.if_else(
+        pc.match_substring_regex(paths, CAMERA_RAW),
+        None,
+        pc.replace_substring_regex(paths, r"\.[^./]*$", ""),
+    )
+    for reading in readings:
+        for any_case, keys in product((False, True), (paths, stems)):
+            if found.null_count:
+                wanted = pc.if_else(found.is_null(), reading, None)
+                if any_case:
+                    wanted, keys = pc.utf8_lower(wanted), pc.utf8_lower(keys)
+                found = pc.coalesce(found, _look_up(wanted, keys, images, names))
+    return found
+
+
+def _look_up(wanted: pa.Array, keys: pa.Array, images: pa.Array, names: pa.Array) -> pa.Array:
+    """The image whose key each name wants. Raises when that could be either of two."""
+    first = pc.index_in(wanted, keys, skip_nulls=True)
+    last = pc.subtract(len(keys) - 1, pc.index_in(wanted, keys[::-1], skip_nulls=True))
+    if (is_ambiguous := true_at(pc.not_equal(first, last))).any():
+        row = int(is_ambiguous.argmax())
+        one, other = (images[position[row].as_py()].as_py() for position in (first, last))
+        raise InputError(
+            f"The label row for {names[row].as_py()!r} could mean {one!r} or {other!r}. "
+            "Write the file's name exactly, with its extension."
+        )
+    return images.take(first)
+
+
+def _inside(paths: pa.Array, root: Folder) -> list[pa.Array]:
+    """The paths relative to the root, and the same again if they start with the root's name."""
+    real_root = os.path.realpath(root.location) if root.is_local else root.location
+    location, real_location = tidy_paths(pa.array([root.location, real_root])).to_pylist()
+    relative = _without_prefix(paths, location)
+    resolve = partial(_resolve, real_root=real_location, name=posixpath.basename(location))
+    in_folder = cache(resolve)
+
+    def move(path: str) -> str:
+        folder, file = posixpath.split(path)
+        return posixpath.join(in_folder(folder), file)
+
+    relative = map_where(relative, ABSOLUTE, move)
+    return [relative, _without_prefix(relative, posixpath.basename(location))]
+
+
+def _without_prefix(paths: pa.Array, folder: str) -> pa.Array:
+    prefix = posixpath.join(folder, "")
+    shortened = pc.utf8_slice_codeunits(paths, len(prefix))
+    return pc.if_else(pc.starts_with(paths, prefix), shortened, paths)
+
+
+def _resolve(folder: str, real_root: str, name: str) -> str:
+    """An absolute folder relative to the root, or as it was if it lies outside."""
+    if ON_WINDOWS.match(folder):  # Written on another machine: only the root's name is the same.
+        _, is_inside, rest = f"{folder}/".partition(f"/{name}/")
+        return rest if is_inside else folder
+    if "://" in folder:
+        return folder
+    real = name_as_text(os.path.realpath(os.path.expanduser(folder.encode()))) + "/"
+    return real.removeprefix(f"{real_root}/")

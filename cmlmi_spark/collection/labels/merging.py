@@ -1,0 +1,76 @@
+"""One row for each image, with each of its words once."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cmlmi_spark.collection.labels.arrays import (
+    Bools,
+    Ints,
+    first_few,
+    pack,
+    true_at,
+    unpack,
+    whole,
+)
+from cmlmi_spark.collection.labels.schema import LABELS
+from cmlmi_spark.progress import log
+
+
+def merge_rows(rows: pa.Table) -> pa.Table:
+    """In order of first mention. A row with no split follows the image's other rows."""
+    rows = _without_leaking_test_rows(rows)
+    encoded = whole(rows["image"]).dictionary_encode()
+    owners, n_images = encoded.indices.to_numpy(), len(encoded.dictionary)
+
+    def on_any_row(flags: Bools) -> Bools:
+        return np.bincount(owners[flags], minlength=n_images) > 0
+
+    merged = {
+        "image": encoded.dictionary,
+        "split": pc.if_else(on_any_row(true_at(pc.equal(rows["split"], "test"))), "test", "train"),
+        "complete": pa.array(on_any_row(true_at(rows["complete"].fill_null(True)))),
+    }
+    for name in ("tags", "rejected"):
+        positions, words = unpack(rows[name])
+        merged[name] = pack(owners[positions], words, n_images)
+    for name in ("group", "id"):
+        merged[name] = _first_given(whole(rows[name]), owners, n_images)
+    return pa.table(merged, schema=LABELS)
+
+
+def without_repeats(labels: pa.Table) -> pa.Table:
+    """Each word once on an image, where a rejection overrides a tag."""
+    (rejected_rows, rejected), (tag_rows, tags) = unpack(labels["rejected"]), unpack(labels["tags"])
+    rows, words = np.concatenate([rejected_rows, tag_rows]), pa.concat_arrays([rejected, tags])
+    encoded = words.dictionary_encode()
+    pairs = rows * len(encoded.dictionary) + encoded.indices.to_numpy()
+    firsts = np.sort(np.unique(pairs, return_index=True)[1])
+    is_tag = firsts >= len(rejected)
+    for name, kept in (("tags", firsts[is_tag]), ("rejected", firsts[~is_tag])):
+        lists = pack(rows[kept], words.take(kept), len(labels))
+        labels = labels.set_column(LABELS.get_field_index(name), name, lists)
+    return labels
+
+
+def _without_leaking_test_rows(rows: pa.Table) -> pa.Table:
+    """An image on both sides stays in training, which a test row must not change."""
+    is_test = true_at(pc.equal(rows["split"], "test"))
+    training = whole(rows["image"].filter(pc.equal(rows["split"], "train")))
+    leaks = is_test & true_at(pc.is_in(rows["image"], training))
+    if not leaks.any():
+        return rows
+    images = rows["image"].filter(leaks).unique()
+    log.warning(
+        "%d of the images are on both sides of the split (%s), so their test rows are ignored. "
+        "Give each image one split.",
+        *(len(images), first_few(images)),
+    )
+    return rows.filter(~leaks)
+
+
+def _first_given(values: pa.Array, owners: Ints, n_images: int) -> pa.Array:
+    given = np.flatnonzero(true_at(values.is_valid()))
+    first = np.full(n_images, len(values))
+    np.minimum.at(first, owners[given], given)
+    return values.take(pa.array(first, mask=first == len(values)))
