@@ -85,12 +85,10 @@ def read_image(root: Folder, image: str) -> bytes:
         raise
 
 
-def read_file(root: Folder, name: str) -> bytes:
-    """Unlike `Folder.read_bytes`, this also opens names that are not UTF-8."""
-    if not root.is_local:
-        return root.read_bytes(name)
-    with open(local_path(root, name), "rb") as file:
-        return file.read()
+def read_file(root: Folder, name: str, limit: int | None = None) -> bytes:
+    """A file, or its start. Unlike `Folder.read_bytes`, this opens names that are not UTF-8."""
+    with open(local_path(root, name), "rb") if root.is_local else root.open(name) as file:
+        return file.read(limit)
 
 
 def _local_entries(root: Folder, subfolder: str) -> Iterator[Entry]:

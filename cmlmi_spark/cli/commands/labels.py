@@ -1,0 +1,118 @@
+"""`cmlmi labels`"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cmlmi_spark.cli import options
+from cmlmi_spark.cli.output import print_csv, print_json, print_table
+from cmlmi_spark.errors import InputError
+from cmlmi_spark.progress import progress
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from cmlmi_spark.settings.labels import LabelSettings
+    from cmlmi_spark.storage import Folder
+
+UNSET = {"rejected": [], "complete": True, "group": None, "id": None}
+ROWS_PER_BATCH = 10_000
+
+
+@click.command("labels")
+@click.argument("source", metavar="FILE")
+@click.option("--images", metavar="IMAGES", help="The folder of images to match the rows with.")
+@options.label_reading
+@options.output_format
+@options.config
+def command(
+    source: str, images: str | None, output_format: str, config: str | None, **reading: Any
+) -> None:
+    """Show how a label file is read, and what is wrong with it.
+
+    FILE is CSV, TSV, .xlsx, Parquet, JSON Lines or COCO JSON. With --images it may also be
+    `embedded`, for the images' own keywords, or `folders`, for the folders' names.
+
+    \b
+    Examples:
+      cmlmi labels labels.csv --images photos/
+      cmlmi labels embedded --images photos/ --format csv > labels.csv
+    """
+    from cmlmi_spark.collection.labels import read_labels
+    from cmlmi_spark.collection.labels.review import summarise
+    from cmlmi_spark.settings import load_settings
+    from cmlmi_spark.storage import Folder
+
+    settings = load_settings(config, {"labels": reading}).labels
+    if images is not None:
+        labels = _labels_of(Folder.at(images), source, settings)
+    elif source in ("embedded", "folders"):
+        raise InputError(f"`{source}` labels come from the images: add --images IMAGES.")
+    else:
+        labels = read_labels(source, settings)
+    _print(labels, output_format)
+    summarise(labels)
+
+
+def _labels_of(root: Folder, source: str, settings: LabelSettings) -> pa.Table:
+    from cmlmi_spark.collection import labels as sources
+    from cmlmi_spark.collection.labels.review import warn_of_copies_across_split
+    from cmlmi_spark.collection.listing import list_images
+
+    files = list_images(root)
+    if source == "embedded":
+        images = files["image"].to_pylist()
+        labels = sources.labels_from_keywords(images, _keywords(root, images), settings)
+    elif source == "folders":
+        labels = sources.labels_from_folders(files["image"], settings)
+    else:
+        labels = sources.match_labels(sources.read_labels(source, settings), files["image"], root)
+    warn_of_copies_across_split(labels, files, root)
+    return labels
+
+
+def _keywords(root: Folder, images: list[str]) -> list[list[str]]:
+    from cmlmi_spark.collection.keywords import read_keywords
+
+    keywords = []
+    with progress("Reading keywords") as report:
+        for image in images:
+            keywords.append(read_keywords(root, image))
+            report(len(keywords), len(images))
+    return keywords
+
+
+def _print(labels: pa.Table, output_format: str) -> None:
+    """The optional columns are shown only when some row uses them."""
+    used = [
+        name
+        for name, unset in UNSET.items()
+        if any(row[name] != unset for row in _rows(labels.select([name])))
+    ]
+    header = ["image", "tags", "split", *used]
+    rows = _rows(labels.select(header))
+    if output_format == "jsonl":
+        for row in rows:
+            print_json(row)
+    elif output_format == "csv":
+        print_csv(header, ([_cell(value, ";") for value in row.values()] for row in rows))
+    else:
+        print_table(header, ([_cell(value, "; ") for value in row.values()] for row in rows))
+
+
+def _rows(table: pa.Table) -> Iterator[dict[str, Any]]:
+    return (row for batch in table.to_batches(ROWS_PER_BATCH) for row in batch.to_pylist())
+
+
+def _cell(value: Any, separator: str) -> Any:
+    """As a label file would have it, so that the CSV reads back the same."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if not isinstance(value, list):
+        return value
+    holds_separator = not set(";|,").isdisjoint("".join(value))
+    return json.dumps(value, ensure_ascii=False) if holds_separator else separator.join(value)
