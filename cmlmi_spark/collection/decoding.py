@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cache, lru_cache
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageFile, UnidentifiedImageError
 
 from cmlmi_spark.collection.names import is_camera_raw
 
@@ -62,7 +62,7 @@ def decode_image(data: bytes, pixels: int, name: str = "") -> Image.Image:
 
 
 @contextmanager
-def open_image(data: bytes) -> Iterator[Image.Image]:
+def open_image(data: bytes) -> Iterator[ImageFile.ImageFile]:
     """The image with only its header read. Any failure inside the block is UnreadableImage."""
     if not data:
         raise UnreadableImage("the file is empty")

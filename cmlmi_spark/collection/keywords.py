@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from lxml import etree
-from PIL import Image, IptcImagePlugin
+from PIL import ImageFile, IptcImagePlugin
 
 from cmlmi_spark.collection.decoding import UnreadableImage, open_image
-from cmlmi_spark.collection.listing import FAULTS, read_file
+from cmlmi_spark.collection.files import FAULTS, read_file
 from cmlmi_spark.collection.names import is_camera_raw
 from cmlmi_spark.collection.words import word_key
 from cmlmi_spark.collection.xmp import PREDICTED, SUBJECT, parse_xmp, property_values, sidecar_names
@@ -90,7 +90,7 @@ def _metadata(data: bytes) -> tuple[bytes, list[bytes]]:
         return packet.encode() if isinstance(packet, str) else bytes(packet), _iptc_keywords(image)
 
 
-def _iptc_keywords(image: Image.Image) -> list[bytes]:
+def _iptc_keywords(image: ImageFile.ImageFile) -> list[bytes]:
     try:
         keywords = (IptcImagePlugin.getiptcinfo(image) or {}).get(IPTC_KEYWORDS)
     except Exception:  # A damaged block must not cost the XMP keywords too.

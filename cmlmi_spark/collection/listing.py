@@ -11,6 +11,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from cmlmi_spark.collection.decoding import CAMERA_RAW, UnreadableImage
+from cmlmi_spark.collection.files import FAULTS, read_file
 from cmlmi_spark.collection.names import (
     is_camera_raw,
     is_clutter_folder,
@@ -29,17 +30,6 @@ FILES = pa.schema(
         ("etag", pa.string()),
     ]
 )
-
-# What will fail again however often it is tried. Any other error may pass.
-FAULTS = {
-    errno.EACCES: "permission denied",
-    errno.EPERM: "permission denied",
-    errno.ENOENT: "it does not exist, or is a link to nothing",
-    errno.ENOTDIR: "a file is where a folder should be",
-    errno.EISDIR: "it is a folder",
-    errno.ELOOP: "it is a link to itself",
-    errno.ENAMETOOLONG: "its path is too long",
-}
 
 Entry = tuple[str, tuple[int, int] | None]
 """A name, with a file's size and time of change, or None for a folder."""
@@ -83,12 +73,6 @@ def read_image(root: Folder, image: str) -> bytes:
         if error.errno in FAULTS:
             raise UnreadableImage(f"cannot be opened: {FAULTS[error.errno]}") from error
         raise
-
-
-def read_file(root: Folder, name: str, limit: int | None = None) -> bytes:
-    """A file, or its start. Unlike `Folder.read_bytes`, this opens names that are not UTF-8."""
-    with open(local_path(root, name), "rb") if root.is_local else root.open(name) as file:
-        return file.read(limit)
 
 
 def _local_entries(root: Folder, subfolder: str) -> Iterator[Entry]:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,8 +12,8 @@ from pyarrow import fs
 from cmlmi_spark.collection.labels.arrays import pack, unpack, whole
 from cmlmi_spark.collection.labels.cells import Cells
 from cmlmi_spark.collection.labels.delimited import read_delimited
-from cmlmi_spark.collection.labels.files import as_text, open_source
 from cmlmi_spark.collection.labels.merging import merge_rows, without_repeats
+from cmlmi_spark.collection.labels.opening import as_text, open_source
 from cmlmi_spark.collection.labels.parquet import read_parquet
 from cmlmi_spark.collection.labels.records import read_json
 from cmlmi_spark.collection.labels.rows import interpret
@@ -26,7 +27,7 @@ from cmlmi_spark.progress import log
 from cmlmi_spark.settings.labels import LabelSettings
 from cmlmi_spark.storage import Folder
 
-Names = Sequence[str] | pa.Array | pa.ChunkedArray
+Names: TypeAlias = Sequence[str] | pa.Array | pa.ChunkedArray
 
 JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
 

@@ -25,38 +25,17 @@ def interpret(cells: Cells, settings: LabelSettings) -> tuple[pa.Table, str]:
     columns = assign_columns(cells, settings)
     cells = _rows_about_images(cells, columns.image)
     _refuse_stray_values(cells, columns)
-    optional = columns.optional
     images = tidy_paths(cells.columns[columns.image])
     found = {
-        name: pc.if_else(_filled(cells, optional[name]), cells.columns[optional[name]], None)
-        for name in ("group", "id")
-        if name in optional
+        name: read(cells, columns.optional[name])
+        for name, read in OPTIONAL_READERS.items()
+        if name in columns.optional
     }
-    if "complete" in optional:
-        found["complete"] = read_flags(cells, optional["complete"])
-    is_training = np.ones(len(images), bool)
-    if "split" in optional:
-        found["split"] = _read_splits(cells, optional["split"])
-        test_images = images.filter(pc.equal(found["split"], "test"))
-        is_training = true_at(pc.equal(found["split"], "train").fill_null(False)) | (
-            true_at(found["split"].is_null()) & ~true_at(pc.is_in(images, test_images))
-        )
-
-    separator = settings.tag_separator
-    if columns.tags:
-        if len(columns.tags) == 1:
-            separator = separator or _separator(cells, columns.tags[0], is_training, images)
-        found["tags"] = _join([split_cells(cells.columns[i], separator) for i in columns.tags])
-        reading = f"tags from {first_few([cells.names[column] for column in columns.tags])}"
-        reading += f", parted by {separator!r}" if separator else ""
-    elif "rejected" in optional and not columns.others:
-        found["tags"], reading = pa.nulls(len(images), WORDS), "no tags"
-    else:
-        found["tags"], n_words = tags_from_flags(cells, columns.others)
-        reading = f"tags from {n_words} columns of 0 and 1"
-    if "rejected" in optional:
-        separator = separator or _separator(cells, optional["rejected"], is_training, images)
-        found["rejected"] = split_cells(cells.columns[optional["rejected"]], separator)
+    is_training = _is_training(images, found.get("split"))
+    separator = settings.tag_separator or _separator(cells, columns, is_training, images)
+    found["tags"], reading = _read_tags(cells, columns, separator)
+    if "rejected" in columns.optional:
+        found["rejected"] = split_cells(cells.columns[columns.optional["rejected"]], separator)
     return label_rows(images, **found), _describe(cells, columns, reading)
 
 
@@ -105,15 +84,44 @@ def _read_splits(cells: Cells, column: int) -> pa.Array:
     return splits
 
 
-def _separator(cells: Cells, column: int, is_training: Bools, images: pa.Array) -> str | None:
-    """Test rows are asked only if their answer cannot change a training row."""
-    in_training = find_separator(cells, column, is_training, images)
-    return in_training or find_separator(cells, column, ~is_training, images)
+def _read_text(cells: Cells, column: int) -> pa.Array:
+    return pc.if_else(_filled(cells, column), cells.columns[column], None)
 
 
-def _join(columns: list[pa.Array]) -> pa.Array:
-    rows, words = zip(*map(unpack, columns), strict=True)
-    return pack(np.concatenate(rows), pa.concat_arrays(words), len(columns[0]))
+OPTIONAL_READERS = {
+    "split": _read_splits,
+    "complete": read_flags,
+    "group": _read_text,
+    "id": _read_text,
+}
+
+
+def _is_training(images: pa.Array, splits: pa.Array | None) -> Bools:
+    if splits is None:
+        return np.ones(len(images), bool)
+    of_test_image = pc.is_in(images, images.filter(pc.equal(splits, "test")))
+    return true_at(pc.coalesce(pc.equal(splits, "train"), pc.invert(of_test_image)))
+
+
+def _separator(cells: Cells, columns: Columns, is_training: Bools, images: pa.Array) -> str | None:
+    lists = [*columns.tags] if len(columns.tags) == 1 else []  # `tag 1` and `tag 2` hold one each.
+    if "rejected" in columns.optional:
+        lists.append(columns.optional["rejected"])
+    return find_separator(cells, lists, is_training, images) if lists else None
+
+
+def _read_tags(cells: Cells, columns: Columns, separator: str | None) -> tuple[pa.Array, str]:
+    n_rows = len(cells.numbers)
+    if columns.tags:
+        lists = [split_cells(cells.columns[column], separator) for column in columns.tags]
+        rows, words = zip(*map(unpack, lists), strict=True)
+        reading = f"tags from {first_few([cells.names[column] for column in columns.tags])}"
+        reading += f", parted by {separator!r}" if separator else ""
+        return pack(np.concatenate(rows), pa.concat_arrays(words), n_rows), reading
+    if "rejected" in columns.optional and not columns.others:
+        return pa.nulls(n_rows, WORDS), "no tags"
+    tags, n_words = tags_from_flags(cells, columns.others)
+    return tags, f"tags from {n_words} columns of 0 and 1"
 
 
 def _describe(cells: Cells, columns: Columns, tags: str) -> str:

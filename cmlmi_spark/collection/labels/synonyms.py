@@ -2,7 +2,7 @@
 
 import csv
 
-from cmlmi_spark.collection.labels.files import as_text, open_source
+from cmlmi_spark.collection.labels.opening import as_text, open_source
 from cmlmi_spark.collection.words import tidy_spelling, word_key
 from cmlmi_spark.errors import InputError
 

@@ -1,11 +1,11 @@
 """Opening the files that users name."""
 
 import io
-import os
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from cmlmi_spark.collection.files import FAULTS
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.storage import Folder
 
@@ -21,10 +21,11 @@ def open_source(source: str) -> Iterator[io.BytesIO]:
         else:
             parent, name = posixpath.split(place.location)
             data = Folder(parent).read_bytes(name)
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
+    except OSError as error:
+        if error.errno not in FAULTS:
+            raise
         raise InputError(
-            f"Cannot read {source}: {os.strerror(error.errno).lower()}. "
-            "Name a file that you may read."
+            f"Cannot read {source}: {FAULTS[error.errno]}. Name a file that you may read."
         ) from error
     try:
         yield io.BytesIO(data)
