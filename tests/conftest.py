@@ -1,5 +1,6 @@
 import logging
 import os
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +28,35 @@ def spark():
 
     with spark_session(SparkSettings(master="local[2]")) as session:
         yield session
+
+
+@pytest.fixture(scope="session")
+def running_s3():
+    from tests.storage.s3_server import running_s3_server
+
+    with running_s3_server() as server:
+        yield server
+
+
+@pytest.fixture
+def s3(running_s3, monkeypatch):
+    """An S3 server on loopback, which the AWS variables point to for this test."""
+    for name, value in running_s3.environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("AWS_PROFILE", raising=False)
+    running_s3.faults.clear()
+    running_s3.requests.clear()
+    return running_s3
+
+
+@pytest.fixture
+def bucket(s3):
+    """The URI of a new, empty bucket."""
+    import boto3
+
+    name = f"bucket-{uuid.uuid4().hex[:8]}"
+    boto3.Session().client("s3", endpoint_url=s3.endpoint).create_bucket(Bucket=name)
+    return f"s3://{name}"
 
 
 @dataclass

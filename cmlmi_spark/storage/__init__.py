@@ -1,0 +1,6 @@
+"""Folders on a local disk or in an object store."""
+
+from cmlmi_spark.storage.failures import StorageError
+from cmlmi_spark.storage.folder import Folder
+
+__all__ = ["Folder", "StorageError"]

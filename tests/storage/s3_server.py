@@ -1,0 +1,101 @@
+"""moto's S3 server on loopback, behind a layer that can make requests fail."""
+
+import threading
+from collections.abc import Callable
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from moto.server import create_backend_app
+from werkzeug.serving import WSGIRequestHandler, make_server
+from werkzeug.wrappers import Request, Response
+
+
+def refusal(status, code):
+    body = f"<Error><Code>{code}</Code><Message>{code}</Message></Error>"
+    return lambda answer: Response(body, status, content_type="application/xml")
+
+
+unavailable = refusal(503, "SlowDown")
+
+
+def answer_lost(answer):
+    answer()
+    return refusal(500, "InternalError")(answer)
+
+
+def cut_short(answer):
+    response = answer()
+    body = response.get_data()
+    response.response = [body[: len(body) // 2]]
+    return response
+
+
+@dataclass
+class Fault:
+    respond: Callable
+    method: str | None
+    path: str
+    times: float
+
+
+@dataclass
+class S3Server:
+    endpoint: str = ""
+    faults: list = field(default_factory=list)
+    requests: list = field(default_factory=list)
+
+    def __post_init__(self):
+        self._moto = create_backend_app("s3")
+        self._one_at_a_time = threading.Lock()  # moto's conditional put is not atomic
+
+    def fail(self, respond, method=None, path="", times=1):
+        """Let `respond` answer the next requests whose URL holds `path`."""
+        self.faults.append(Fault(respond, method, path, times))
+
+    @property
+    def environment(self):
+        return {
+            "AWS_ENDPOINT_URL": self.endpoint,
+            "AWS_ENDPOINT_URL_S3": self.endpoint,
+            "AWS_REGION": "us-east-1",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_ACCESS_KEY_ID": "testing",
+            "AWS_SECRET_ACCESS_KEY": "testing",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
+    def __call__(self, environ, start_response):
+        request = Request(environ, shallow=True)
+
+        def answer():
+            return Response.from_app(self._moto, environ, buffered=True)
+
+        with self._one_at_a_time:
+            self.requests.append((request.method, request.path))
+            response = self._responder(request)(answer)
+        return response(environ, start_response)
+
+    def _responder(self, request):
+        for fault in self.faults:
+            if fault.times and fault.method in (None, request.method) and fault.path in request.url:
+                fault.times -= 1
+                return fault.respond
+        return lambda answer: answer()
+
+
+class QuietHandler(WSGIRequestHandler):
+    def log(self, *arguments):
+        pass
+
+
+@contextmanager
+def running_s3_server():
+    s3 = S3Server()
+    server = make_server("127.0.0.1", 0, s3, threaded=True, request_handler=QuietHandler)
+    s3.endpoint = f"http://127.0.0.1:{server.server_port}"
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    try:
+        yield s3
+    finally:
+        server.shutdown()
+        server.server_close()

@@ -1,0 +1,117 @@
+"""What is particular to S3: failures that pass or last, and downloads."""
+
+import math
+import os
+import subprocess
+import sys
+
+import pytest
+
+from cmlmi_spark.errors import InputError
+from cmlmi_spark.storage import Folder, StorageError
+from cmlmi_spark.storage import s3 as s3_module
+from tests.storage.s3_server import answer_lost, cut_short, refusal, unavailable
+
+OPERATIONS = {
+    "exists": lambda folder: folder.exists("file"),
+    "list": lambda folder: len(folder.entries()) == 1,
+    "read": lambda folder: folder.read_json("file") == "stored",
+    "download": lambda folder: folder.local_path("file").read_text() == '"stored"',
+    "write": lambda folder: folder.write_json("new", 1) or folder.exists("new"),
+    "commit": lambda folder: folder.write_json("new", 1, True) or folder.exists("new"),
+}
+each_operation = pytest.mark.parametrize("operation", OPERATIONS.values(), ids=OPERATIONS)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_retry():
+    """Keeps the waits between attempts short."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(s3_module, "ATTEMPTS", 2)
+        forget_connections()
+        yield
+    forget_connections()
+
+
+def forget_connections():
+    s3_module._filesystem.cache_clear()
+    s3_module._client.cache_clear()
+
+
+@pytest.fixture
+def folder(bucket, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    folder = Folder.at(f"{bucket}/workspace")
+    folder.write_json("file", "stored")
+    return folder
+
+
+@each_operation
+def test_a_passing_error_is_retried(s3, folder, operation):
+    s3.fail(unavailable)
+    assert operation(folder)
+    assert s3.faults[0].times == 0
+
+
+@each_operation
+def test_a_lasting_error_is_never_a_missing_file(s3, folder, operation):
+    s3.fail(unavailable, times=math.inf)
+    with pytest.raises(StorageError, match="kept failing at s3://"):
+        operation(folder)
+
+
+@each_operation
+def test_a_refusal_names_the_keys(s3, folder, operation):
+    s3.fail(refusal(403, "AccessDenied"), times=math.inf)
+    with pytest.raises(InputError, match="AWS_ACCESS_KEY_ID"):
+        operation(folder)
+
+
+def test_a_body_that_is_cut_short_is_read_again(s3, folder):
+    s3.fail(cut_short, "GET")
+    assert folder.read_json("file") == "stored"
+    assert s3.faults[0].times == 0
+
+
+@pytest.mark.parametrize("fault", [answer_lost, refusal(409, "ConditionalRequestConflict")])
+def test_a_commit_that_is_sent_twice_is_not_its_own_rival(s3, folder, fault):
+    s3.fail(fault, "PUT")
+    folder.write_json("1.json", "mine", only_if_absent=True)
+    assert folder.read_json("1.json") == "mine"
+
+
+def test_a_large_file_goes_up_in_parts(s3, folder):
+    data = os.urandom(9 << 20)
+    with folder.writing("large") as file:
+        file.write(data)
+    assert folder.local_path("large").read_bytes() == data
+    assert s3.requests.count(("PUT", "/" + folder.path("large"))) > 1
+
+
+def test_a_missing_bucket_is_named(s3):
+    with pytest.raises(InputError, match=r"bucket of s3://no-such-bucket/file does not exist"):
+        Folder.at("s3://no-such-bucket").write_json("file", 0)
+
+
+def test_only_writing_needs_boto3(folder, monkeypatch):
+    forget_connections()
+    monkeypatch.setitem(sys.modules, "boto3", None)
+    assert folder.read_json("file") == "stored"
+    with pytest.raises(InputError, match="pip install boto3"):
+        folder.write_json("file", 0)
+
+
+def test_processes_share_one_download(s3, folder, tmp_path):
+    code = f"from cmlmi_spark.storage import *; print({folder!r}.local_path('file').read_text())"
+    options = {"env": os.environ | {"TMPDIR": str(tmp_path)}, "stdout": subprocess.PIPE}
+    readers = [subprocess.Popen([sys.executable, "-c", code], **options) for _ in range(3)]
+    assert [reader.communicate()[0] for reader in readers] == [b'"stored"\n'] * 3
+    assert s3.requests.count(("GET", "/" + folder.path("file"))) == 1
+
+
+def test_downloads_that_nobody_uses_are_removed(folder):
+    unused = folder.local_path("file")
+    os.utime(unused.parent, (0, 0))
+    folder.write_json("newer", 0)
+    assert folder.local_path("newer").exists()
+    assert not unused.exists()
