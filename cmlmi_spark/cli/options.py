@@ -47,3 +47,18 @@ label_reading = together(
     click.option("--keep-case", is_flag=True, default=None, help="Keep Turkey apart from turkey."),
     click.option("--synonyms", metavar="FILE", help="Words to merge, one set a line."),
 )
+preset = click.option(
+    "--preset",
+    metavar="classic|paper|deep|best",
+    help="Which features to use. The default is the workspace's, or else classic.",
+)
+master = click.option(
+    "--master",
+    metavar="URL",
+    help="Where Spark runs. The default is what spark-submit gave, or else all local cores.",
+)
+allow_deletions = click.option(
+    "--allow-deletions",
+    is_flag=True,
+    help="Go on although many images have vanished from the folder.",
+)

@@ -3,12 +3,17 @@
 import dataclasses
 import re
 import uuid
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from pyarrow import fs
+
 from cmlmi_spark.errors import CmlmiError, InputError
 from cmlmi_spark.storage import Folder
+from cmlmi_spark.workspace.jobs import announce
 
 FORMAT = 1
 
@@ -29,7 +34,7 @@ class Version:
     candidate: str | None = None
     """A model that was trained but not promoted."""
     labels: str | None = None
-    """People's own tags."""
+    """The label rows that the latest training read."""
     index: dict[str, Any] | None = None
     summary: dict[str, Any] = field(default_factory=dict)
     """The counts and stage times of the run that made this version."""
@@ -44,14 +49,28 @@ class Workspace:
         return cls(Folder.at(location))
 
     def numbers(self) -> list[int]:
+        if self.folder.info().type == fs.FileType.File:
+            raise InputError(f"The workspace {self.folder} is a file: name a folder with -w.")
         names = (entry.base_name for entry in self.folder.entries("versions"))
-        return sorted(int(name[:-5]) for name in names if re.fullmatch(r"\d+\.json", name))
+        return sorted(int(name[:-5]) for name in names if re.fullmatch(r"\d{8,}\.json", name))
 
     def version(self, number: int) -> Version:
-        stored = self.folder.read_json(_commit_name(number))
-        if stored.pop("format") > FORMAT:
+        name = commit_name(number)
+        try:
+            stored = self.folder.read_json(name)
+            is_newer = stored["format"] > FORMAT
+        except FileNotFoundError as error:
+            raise InputError(
+                f"{self.folder} has no version {number}: 'cmlmi history' lists those it has."
+            ) from error
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{self.folder}/{name} is damaged: restore it, or delete it to drop that version."
+            ) from error
+        if is_newer:
             raise InputError(f"{self.folder} is from a newer cmlmi-spark: upgrade to open it.")
-        return Version(**stored)
+        known = {it.name for it in dataclasses.fields(Version)}
+        return Version(**{key: value for key, value in stored.items() if key in known})
 
     def latest(self) -> Version:
         numbers = self.numbers()
@@ -64,20 +83,37 @@ class Workspace:
             raise InputError(f"There is no workspace at {self.folder}: make one with 'cmlmi run'.")
         return version
 
+    def history(self) -> list[Version]:
+        """Every version that is kept, oldest first, of a workspace that has to exist already."""
+        self.current()
+        return [self.version(number) for number in self.numbers()]
+
     def model_folder(self, version: Version) -> Folder:
         if not version.model:
             raise InputError(f"{self.folder} has no model yet: run 'cmlmi train' first.")
         return self.folder.child(version.model)
 
-    def publish(self, base: Version, action: str, summary: dict[str, Any], **changes: Any) -> Version:
+    def running(self, action: str) -> AbstractContextManager[None]:
+        """Enclose all of a job that writes here, from before it reads a version: gc then waits."""
+        self.latest()  # Write nothing into a workspace that this release cannot read.
+        return announce(self.folder, action)
+
+    def unless_overtaken(self, base: Version, action: str, fields: Iterable[str]) -> Version:
+        """The latest version, if no other run has changed `fields` since `base`."""
+        latest = self.latest()
+        if any(getattr(latest, name) != getattr(base, name) for name in fields):
+            raise CmlmiError(
+                f"Another run ({latest.action}) published version {latest.number} first, so this "
+                f"{action} published nothing. Run it again if it is still needed."
+            )
+        return latest
+
+    def publish(
+        self, base: Version, action: str, summary: dict[str, Any], **changes: Any
+    ) -> Version:
         """Commit `changes`, keeping what other runs have changed in other fields since `base`."""
         while True:
-            latest = self.latest()
-            if any(getattr(latest, name) != getattr(base, name) for name in changes):
-                raise CmlmiError(
-                    f"Another {latest.action} published version {latest.number} first, so this "
-                    f"{action} published nothing. Run it again if it is still needed."
-                )
+            latest = self.unless_overtaken(base, action, changes)
             version = dataclasses.replace(
                 latest,
                 number=latest.number + 1,
@@ -88,7 +124,7 @@ class Workspace:
             )
             stored = {"format": FORMAT, **dataclasses.asdict(version)}
             try:
-                self.folder.write_json(_commit_name(version.number), stored, only_if_absent=True)
+                self.folder.write_json(commit_name(version.number), stored, only_if_absent=True)
             except FileExistsError:
                 continue
             return version
@@ -99,5 +135,5 @@ def unique_name() -> str:
     return f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}"
 
 
-def _commit_name(number: int) -> str:
+def commit_name(number: int) -> str:
     return f"versions/{number:08d}.json"

@@ -1,0 +1,57 @@
+"""`cmlmi extract`"""
+
+from typing import Any
+
+import click
+
+from cmlmi_spark.cli import options
+
+
+@click.command()
+@click.argument("images")
+@options.workspace
+@options.preset
+@click.option("--labels", metavar="FILE", help="Take only the images that it labels, for a pilot.")
+@options.label_reading
+@options.allow_deletions
+@options.master
+@options.config
+@options.as_json
+def command(
+    images: str,
+    location: str,
+    preset: str | None,
+    labels: str | None,
+    allow_deletions: bool,
+    master: str | None,
+    config: str | None,
+    as_json: bool,
+    **label_reading: Any,
+) -> None:
+    """Compute the features of the images that lack them.
+
+    Only new and changed files are read. After a failure, the same command carries on.
+
+    \b
+    Examples:
+      cmlmi extract photos/ -w workspace
+      cmlmi extract photos/ -w workspace --preset deep --labels labels.csv
+    """
+    from cmlmi_spark.cli.summaries import print_summary
+    from cmlmi_spark.index.guards import check_collection
+    from cmlmi_spark.settings import load_settings
+    from cmlmi_spark.spark.extraction import extract
+    from cmlmi_spark.spark.labels import check_labels
+    from cmlmi_spark.spark.session import spark_session
+    from cmlmi_spark.workspace.versions import Workspace
+
+    workspace = Workspace.at(location)
+    check_collection(images, workspace, allow_deletions)
+    check_labels(labels)
+    overrides = {"preset": preset, "labels": label_reading, "spark": {"master": master}}
+    settings = load_settings(config, overrides, workspace.latest().extraction)
+    with spark_session(settings.spark) as spark:
+        version = extract(
+            spark, workspace, images, settings, labels=labels, allow_deletions=allow_deletions
+        )
+    print_summary(version, as_json)

@@ -1,0 +1,56 @@
+"""`cmlmi reindex`"""
+
+from typing import Any
+
+import click
+
+from cmlmi_spark.cli import options
+
+
+@click.command()
+@click.argument("images", required=False)
+@options.workspace
+@click.option("--labels", metavar="FILE", help="Tags and rejections to apply, without training.")
+@options.label_reading
+@options.allow_deletions
+@options.master
+@options.config
+@options.as_json
+def command(
+    images: str | None,
+    location: str,
+    labels: str | None,
+    allow_deletions: bool,
+    master: str | None,
+    config: str | None,
+    as_json: bool,
+    **label_reading: Any,
+) -> None:
+    """Bring the index up to date with the folder and the model.
+
+    Only new and changed files are read, and a new model scores the stored features. Searches
+    answer from the previous index until this has finished. Give IMAGES if the folder has moved.
+
+    \b
+    Examples:
+      cmlmi reindex -w workspace
+      cmlmi reindex -w workspace --labels corrections.csv
+      cmlmi reindex /new/place/photos -w workspace --json
+    """
+    from cmlmi_spark.cli.summaries import print_summary
+    from cmlmi_spark.settings import load_settings
+    from cmlmi_spark.spark.labels import check_labels
+    from cmlmi_spark.spark.reindex import check_reindex, reindex
+    from cmlmi_spark.spark.session import spark_session
+    from cmlmi_spark.workspace.versions import Workspace
+
+    workspace = Workspace.at(location)
+    check_reindex(workspace, images, allow_deletions)
+    check_labels(labels)
+    overrides = {"labels": label_reading, "spark": {"master": master}}
+    settings = load_settings(config, overrides, workspace.current().extraction)
+    with spark_session(settings.spark) as spark:
+        version = reindex(
+            spark, workspace, settings, images, labels=labels, allow_deletions=allow_deletions
+        )
+    print_summary(version, as_json)

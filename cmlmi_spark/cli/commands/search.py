@@ -1,0 +1,78 @@
+"""`cmlmi search`"""
+
+import math
+
+import click
+
+from cmlmi_spark.cli import options
+from cmlmi_spark.progress import log
+
+
+def _limit(context: click.Context, option: click.Parameter, text: str) -> int | None:
+    if text == "all":
+        return None
+    if not text.isdecimal() or int(text) < 1:
+        raise click.BadParameter(f"give a number from 1 up, or 'all', not {text!r}.")
+    return int(text)
+
+
+@click.command()
+@click.argument("query", nargs=-1, required=True)
+@options.workspace
+@click.option(
+    "--limit",
+    default="20",
+    show_default=True,
+    metavar="N|all",
+    callback=_limit,
+    help="How many images to print.",
+)
+@click.option(
+    "--min-probability",
+    type=click.FloatRange(0, 1),
+    metavar="P",
+    help="Keep only images that score at least this.",
+)
+@click.option("--untagged", is_flag=True, help="Keep only images that no person gave the word.")
+@options.output_format
+def command(
+    query: tuple[str, ...],
+    location: str,
+    limit: int | None,
+    min_probability: float | None,
+    untagged: bool,
+    output_format: str,
+) -> None:
+    """Rank the indexed images by their probability of matching.
+
+    QUERY has words in any letter case, "quoted phrases", AND, OR, NOT and brackets. Words side by
+    side mean AND.
+
+    \b
+    Examples:
+      cmlmi search tiger -w workspace
+      cmlmi search 'tiger AND ("tall grass" OR water) NOT snow' -w workspace
+      cmlmi search tiger -w workspace --untagged --min-probability 0.8 --limit all --format csv
+    """
+    from cmlmi_spark.cli.output import print_csv, print_json, print_table
+    from cmlmi_spark.index.reader import Index
+    from cmlmi_spark.workspace.versions import Workspace
+
+    if min_probability is not None and math.isnan(min_probability):
+        raise click.BadParameter("give a number from 0 to 1.", param_hint="--min-probability")
+    index = Index.open(Workspace.at(location))
+    results = index.search(" ".join(query), limit, 0, min_probability, untagged)
+    for warning in results.warnings:
+        log.warning("%s", warning)
+    if output_format == "jsonl":
+        for hit in results.hits:
+            print_json(hit._asdict())
+    elif output_format == "csv":
+        print_csv(["image", "score", "id"], results.hits)
+    elif results.hits:
+        width = 3 if any(hit.id for hit in results.hits) else 2
+        print_table(["image", "score", "id"][:width], (hit[:width] for hit in results.hits))
+    if not results.total:
+        log.info("No image matches.")
+    elif output_format == "table" and results.total > len(results.hits):
+        log.info("%s", f"{len(results.hits):,} of {results.total:,} matches; --limit shows more.")

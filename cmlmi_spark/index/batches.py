@@ -1,0 +1,125 @@
+"""Splits the files to read into batches, and turns a batch into a shard of features."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+from cmlmi_spark.collection.decoding import UnreadableImage
+from cmlmi_spark.collection.listing import read_image
+from cmlmi_spark.errors import CmlmiError
+from cmlmi_spark.features.extraction import decode, extract_features
+from cmlmi_spark.settings.features import FeatureSettings
+from cmlmi_spark.storage import Folder
+from cmlmi_spark.workspace.catalogue import CATALOGUE
+from cmlmi_spark.workspace.feature_store import FeatureStore, content_digest
+from cmlmi_spark.workspace.receipts import Receipts
+
+T = TypeVar("T")
+
+SMALLEST_BATCH = 8
+DECODED_AT_ONCE = 32
+SECONDS_BEFORE_RETRIES = (0.2, 1.0, 4.0)
+GOLDEN_RATIO_64 = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass
+class BatchResult:
+    rows: pa.Table = field(default_factory=CATALOGUE.empty_table)
+    extracted: list[str] = field(default_factory=list)
+    bytes_read: int = 0
+    receipt: str | None = None
+
+
+def plan_batches(files: pa.Table, largest: int, n_cores: int) -> list[pa.Table]:
+    """Batches that shrink towards the end, so that all cores finish together.
+
+    Files are ordered by a hash of their size. That mixes large and small ones, and puts copies of
+    one picture side by side, where one task extracts them once.
+    """
+    keys = files["size"].to_numpy().astype(np.uint64) * GOLDEN_RATIO_64
+    order = np.argsort(keys, kind="stable")
+    keys = keys[order]
+    files = files.combine_chunks()
+    batches, start = [], 0
+    while start < len(order):
+        size = min(largest, max(SMALLEST_BATCH, (len(order) - start) // (2 * n_cores)))
+        end = start + size
+        if end < len(order) and (first_of_size := np.searchsorted(keys, keys[end])) > start:
+            end = int(first_of_size)
+        batches.append(files.take(order[start:end]))
+        start = end
+    return batches
+
+
+def extract_batch(
+    root: Folder,
+    store: FeatureStore,
+    settings: FeatureSettings,
+    stored: np.ndarray,
+    files: pa.Table,
+) -> BatchResult:
+    """Read each file once, and store the features of those not in `stored` (sorted digests)."""
+    result, rows = BatchResult(), files.to_pylist()
+
+    def unseen_images() -> Iterator[Image.Image]:
+        for row in rows:
+            if (data := _read(root, row)) is None:
+                continue
+            result.bytes_read += len(data)
+            content = content_digest(data)
+            if content not in result.extracted and not _holds(stored, content):
+                try:
+                    image = decode(data, settings, row["image"])
+                except UnreadableImage as error:
+                    row["skipped"] = str(error)
+                    continue
+                result.extracted.append(content)
+                yield image
+            row["content"] = content
+
+    images, parts = unseen_images(), []
+    while chunk := list(islice(images, DECODED_AT_ONCE)):
+        parts.append(extract_features(chunk, settings))
+    if parts:
+        features = {view: np.concatenate([part[view] for part in parts]) for view in parts[0]}
+        store.write(result.extracted, features)
+    result.rows = pa.Table.from_pylist(rows, CATALOGUE)
+    if any("content" in row for row in rows):
+        result.receipt = Receipts(store.folder).write(result.rows)
+    return result
+
+
+def with_retries(read: Callable[[Folder, str], T], root: Folder, image: str) -> T:
+    """A failure of the storage says nothing of the image, so one that lasts stops the job."""
+    for seconds in SECONDS_BEFORE_RETRIES:
+        try:
+            return read(root, image)
+        except OSError:
+            time.sleep(seconds)
+    try:
+        return read(root, image)
+    except OSError as error:
+        raise CmlmiError(
+            f"Cannot read {root}/{image} ({error}). Run again once the storage is back: "
+            "finished batches are kept."
+        ) from error
+
+
+def _read(root: Folder, row: dict[str, Any]) -> bytes | None:
+    try:
+        return with_retries(read_image, root, row["image"])
+    except UnreadableImage as error:
+        # Mending a permission or a link changes no time, so only trying again can find out.
+        row.update(skipped=str(error), modified_ns=None)
+        return None
+
+
+def _holds(stored: np.ndarray, content: str) -> bool:
+    place = np.searchsorted(stored, content.encode())
+    return bool(place < len(stored) and stored[place] == content.encode())

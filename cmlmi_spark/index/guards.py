@@ -1,0 +1,80 @@
+"""Refusals that keep a wrong path or a dropped mount from emptying the index."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import fs
+
+from cmlmi_spark.collection.listing import list_folder
+from cmlmi_spark.errors import InputError
+from cmlmi_spark.settings.index import IndexSettings
+from cmlmi_spark.storage import Folder
+from cmlmi_spark.workspace.catalogue import readable
+from cmlmi_spark.workspace.versions import Workspace
+
+FOLDERS_TO_PEEK_INTO = 1000
+
+
+def check_collection(images: str, workspace: Workspace, allow_deletions: bool = False) -> None:
+    """The checks that are cheap enough to make before Spark starts."""
+    is_new = workspace.latest().catalogue is None
+    root = Folder.at(images)
+    kind = root.info().type if images else fs.FileType.NotFound
+    if kind == fs.FileType.NotFound:
+        place = root if images else "''"
+        raise InputError(f"There is no folder {place}: check its name, and that it is mounted.")
+    if kind != fs.FileType.Directory:
+        raise InputError(f"{root} is a file: name the folder that holds the images.")
+    if (is_new or not allow_deletions) and _is_empty(root):
+        raise no_images(root, is_new)
+
+
+def no_images(root: Folder, is_new: bool) -> InputError:
+    remedy = (
+        "name the folder that holds them"
+        if is_new
+        else "check that it is mounted, or pass --allow-deletions to drop them all"
+    )
+    return InputError(f"There are no images in {root}: {remedy}.")
+
+
+def check_listing(root: Folder, before: pa.Table, files: pa.Table, limits: IndexSettings) -> None:
+    """Refuse before any file is read. A new file of the same size may be a lost one, renamed."""
+    arrived = _without(files, "image", before)
+    before = readable(before)
+    missing = _without(before, "image", files)
+    renamed = min(arrived.num_rows, missing.num_rows - _without(missing, "size", arrived).num_rows)
+    _check_losses(root, missing.num_rows - renamed, before.num_rows, limits, "are gone")
+
+
+def check_catalogue(root: Folder, before: pa.Table, after: pa.Table, limits: IndexSettings) -> None:
+    """Refuse once contents are known: an image is lost if neither its name nor its bytes stay."""
+    before, after = readable(before), readable(after)
+    lost = _without(_without(before, "image", after), "content", after)
+    _check_losses(root, lost.num_rows, before.num_rows, limits, "are gone or unreadable")
+
+
+def _check_losses(root: Folder, lost: int, total: int, limits: IndexSettings, fate: str) -> None:
+    is_many = lost > limits.max_lost_files and lost > limits.max_lost_share * total
+    if lost and (is_many or 2 * lost >= total):
+        raise InputError(
+            f"{lost:,} of {total:,} known images {fate} in {root}, so nothing was changed: check "
+            "the folder and its mount, or pass --allow-deletions if this is meant."
+        )
+
+
+def _without(table: pa.Table, column: str, other: pa.Table) -> pa.Table:
+    if table.num_rows == 0:
+        return table
+    return table.filter(pc.invert(pc.is_in(table[column], other[column])))
+
+
+def _is_empty(root: Folder) -> bool:
+    pending = [""]
+    for _ in range(FOLDERS_TO_PEEK_INTO):
+        files, subfolders = list_folder(root, pending.pop())
+        if files.num_rows:
+            return False
+        pending += subfolders
+        if not pending:
+            return True
+    return False

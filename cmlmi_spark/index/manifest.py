@@ -1,0 +1,110 @@
+"""`Version.index`: what an index was built from, and where its files are."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+WORDS = pa.list_(pa.string())
+
+FILES = pa.schema(
+    [
+        ("image", pa.string()),
+        ("id", pa.string()),
+        ("content", pa.string()),
+        ("tags", WORDS),
+        ("rejected", WORDS),
+        # Where the image's predictions are. The table is sorted by these two.
+        ("segment", pa.string()),
+        ("row", pa.int32()),
+        # The image's place among all names, which breaks ties without reading any name.
+        ("rank", pa.int32()),
+    ]
+)
+
+# People's verdicts on the model's words, sorted by word. `file` is a row number in FILES.
+VERDICTS = pa.schema([("word_number", pa.int32()), ("file", pa.int32()), ("rejected", pa.bool_())])
+
+# One row for each content, with its likeliest word first.
+SCORES = pa.schema(
+    [
+        ("content", pa.string()),
+        ("word_numbers", pa.list_(pa.int32())),
+        ("probabilities", pa.list_(pa.float32())),
+        ("regions", pa.list_(pa.int8())),
+    ]
+)
+
+# The same predictions, sorted by word.
+POSTINGS = pa.schema(
+    [
+        ("word_number", pa.int32()),
+        ("word", pa.string()),
+        ("segment", pa.string()),
+        ("row", pa.int32()),
+        ("probability", pa.float32()),
+        ("region", pa.int8()),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Segment:
+    name: str
+    contents: int
+    """How many rows it has, including those that no file points to any more."""
+    files: int
+    """How many rows of FILES point to it."""
+
+    @property
+    def folder(self) -> str:
+        return f"index/segments/{self.name}"
+
+    @property
+    def scores(self) -> str:
+        return f"{self.folder}/scores.parquet"
+
+    @property
+    def postings(self) -> str:
+        return f"{self.folder}/postings.parquet"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    run: str
+    """Differs for every reindex, so that of two that overlap only one can publish."""
+    collection: str
+    catalogue: str
+    model: str
+    labels: str | None
+    """The training labels that were last merged into people's tags."""
+    top_words: int
+    tables: str
+    segments: tuple[Segment, ...]
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Manifest":
+        values = {it.name: stored[it.name] for it in dataclasses.fields(cls)}
+        segments = (Segment(it["name"], it["contents"], it["files"]) for it in stored["segments"])
+        return cls(**{**values, "segments": tuple(segments)})
+
+    def to_json(self) -> dict[str, Any]:
+        stored = dataclasses.asdict(self)
+        return {**stored, "segments": list(stored["segments"])}
+
+    @property
+    def size(self) -> int:
+        return sum(segment.files for segment in self.segments)
+
+    @property
+    def files(self) -> str:
+        return f"{self.tables}/files.parquet"
+
+    @property
+    def verdicts(self) -> str:
+        return f"{self.tables}/verdicts.parquet"
+
+    @property
+    def people(self) -> str:
+        return f"{self.tables}/people.parquet"

@@ -1,0 +1,211 @@
+"""One version's index, read without Spark and without the model."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from cmlmi_spark.errors import InputError
+from cmlmi_spark.features.regions import Box, box_of
+from cmlmi_spark.index.manifest import SCORES, Manifest
+from cmlmi_spark.index.query import parse, probabilities, wanted_words
+from cmlmi_spark.index.row_groups import RowGroups, as_numpy
+from cmlmi_spark.index.vocabulary import Vocabulary
+from cmlmi_spark.storage import Folder
+from cmlmi_spark.workspace.versions import Version, Workspace
+
+IMAGE_COLUMNS = ["image", "id", "content", "tags", "rejected", "row"]
+
+
+class Hit(NamedTuple):
+    image: str
+    score: float
+    id: str | None
+
+
+class Results(NamedTuple):
+    total: int
+    """How many images match, on all pages."""
+    hits: list[Hit]
+    warnings: list[str]
+
+
+class PredictedTag(NamedTuple):
+    word: str
+    probability: float
+    box: Box | None
+
+
+@dataclass(frozen=True)
+class IndexedImage:
+    image: str
+    id: str | None
+    content: str
+    """A digest of the file's bytes when it was indexed."""
+    predicted: list[PredictedTag]
+    """Likeliest first, without the rejected words."""
+    tags: list[str]
+    """People's own."""
+    rejected: list[str]
+
+
+class Index:
+    """Never changes. Keep one open, since it caches; it is safe in threads and cheap to pickle."""
+
+    def __init__(self, workspace: Workspace, version: Version) -> None:
+        if version.index is None:
+            remedy = "cmlmi reindex" if version.model else "cmlmi train', then 'cmlmi reindex"
+            raise InputError(
+                f"{workspace.folder} has no index in version {version.number}: run '{remedy}'."
+            )
+        self.workspace, self.version = workspace, version
+        self.manifest = Manifest.from_json(version.index)
+        folder, segments = workspace.folder, self.manifest.segments
+        self._files = RowGroups(folder, self.manifest.files)
+        self._verdicts = RowGroups(folder, self.manifest.verdicts)
+        self._scores = [RowGroups(folder, segment.scores) for segment in segments]
+        self._postings = [RowGroups(folder, segment.postings) for segment in segments]
+        self._first_file = np.cumsum([0, *(segment.files for segment in segments)])
+        self._first_entry = np.cumsum([0, *(segment.contents for segment in segments)])
+
+    @classmethod
+    def open(cls, workspace: Workspace, number: int | None = None) -> "Index":
+        """The current version's index, or that of the version with this number."""
+        current = workspace.current()
+        return cls(workspace, current if number is None else workspace.version(number))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Index, (self.workspace, self.version)
+
+    @property
+    def size(self) -> int:
+        """The number of indexed files, copies included."""
+        return self.manifest.size
+
+    @property
+    def collection(self) -> Folder:
+        """The folder that image names are relative to."""
+        return Folder(self.manifest.collection)
+
+    @property
+    def n_parts(self) -> int:
+        return len(self.manifest.segments)
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary.of_model(self.workspace.folder.child(self.manifest.model))
+
+    def search(
+        self,
+        query: str,
+        limit: int | None = 20,
+        offset: int = 0,
+        min_probability: float | None = None,
+        untagged: bool = False,
+    ) -> Results:
+        """Best first, ties by name. `untagged` drops images that people gave a wanted word."""
+        parsed = parse(query, self.vocabulary)
+        wanted = sorted(wanted_words(parsed))
+        scores = probabilities(parsed, self._probabilities_of)
+        is_match = scores >= min_probability if min_probability else scores > 0
+        for word in wanted if untagged else ():
+            files, is_rejected = self._verdicts.with_key(word, ["file", "rejected"])
+            is_match[files[~is_rejected.astype(bool)]] = False
+        matches = np.flatnonzero(is_match)
+        end = len(matches) if limit is None else offset + limit
+        page = self._best(matches, scores, end)[offset:]
+        names = self._files.take(page, ["image", "id"]).to_pydict()
+        hits = map(Hit, names["image"], map(_tidy, scores[page].tolist()), names["id"])
+        return Results(len(matches), list(hits), self._warnings(wanted, min_probability))
+
+    def image(self, name: str) -> IndexedImage | None:
+        """None for any name that is not in the index."""
+        names, by_name = self._names, self._files_by_name
+        place = bisect_left(by_name, name, key=lambda file: names[file].as_py())
+        if place == len(by_name) or names[by_name[place]].as_py() != name:
+            return None
+        part = int(np.searchsorted(self._first_file, by_name[place], side="right")) - 1
+        files = self._files.take(by_name[place : place + 1], IMAGE_COLUMNS)
+        return self._images(files, self._scores[part].take(as_numpy(files["row"]), SCORES.names))[0]
+
+    def read_part(self, part: int, batch_size: int = 1000) -> Iterator[list[IndexedImage]]:
+        """Each image is in one of `n_parts` parts, which gives its images in order of name."""
+        rows = np.arange(*self._first_file[part : part + 2])
+        files = self._files.take(rows, IMAGE_COLUMNS).sort_by("image")
+        scores = self._scores[part].read(SCORES.names).combine_chunks()
+        for start in range(0, files.num_rows, batch_size):
+            batch = files.slice(start, batch_size)
+            yield self._images(batch, scores.take(batch["row"]))
+
+    def _images(self, files: pa.Table, scores: pa.Table) -> list[IndexedImage]:
+        words, images = self.vocabulary.words, []
+        for file, scored in zip(files.to_pylist(), scores.to_pylist(), strict=True):
+            tags = zip(*(scored[column] for column in SCORES.names[1:]), strict=True)
+            predicted = [
+                PredictedTag(words[word], _tidy(probability), box_of(region))
+                for word, probability, region in tags
+                if words[word] not in file["rejected"]
+            ]
+            del file["row"]
+            images.append(IndexedImage(predicted=predicted, **file))
+        return images
+
+    def _probabilities_of(self, word: int) -> np.ndarray:
+        """(n_files,), with 0 for what the index left out and for what people rejected."""
+        of_entry = np.zeros(self._first_entry[-1], np.float32)
+        for first, postings in zip(self._first_entry, self._postings, strict=False):
+            rows, values = postings.with_key(word, ["row", "probability"])
+            of_entry[first:][rows] = values
+        of_file = of_entry[self._entries].astype(np.float64)
+        files, is_rejected = self._verdicts.with_key(word, ["file", "rejected"])
+        of_file[files[is_rejected.astype(bool)]] = 0
+        return of_file
+
+    def _best(self, files: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
+        if 0 < count < len(files):
+            values = scores[files]
+            lowest = np.partition(values, -count)[-count]
+            above, tied = files[values > lowest], files[values == lowest]
+            n_tied = count - len(above)
+            first_tied = np.argpartition(self._ranks[tied], n_tied - 1)[:n_tied]
+            files = np.concatenate([above, tied[first_tied]])
+        return files[np.lexsort((self._ranks[files], -scores[files]))][:count]
+
+    def _warnings(self, words: list[int], min_probability: float | None) -> list[str]:
+        vocabulary = self.vocabulary
+        return [
+            f"Below {vocabulary.cutoffs[word]:.3g}, the index keeps {vocabulary.words[word]!r} "
+            "only where it is among an image's top words, so some matches may be missing."
+            for word in words
+            if min_probability is not None
+            and np.float32(min_probability) < vocabulary.cutoffs[word]
+        ]
+
+    @cached_property
+    def _entries(self) -> np.ndarray:
+        """Each file's place among the rows of all segments."""
+        rows = as_numpy(self._files.read(["row"])["row"])
+        return np.repeat(self._first_entry[:-1], np.diff(self._first_file)) + rows
+
+    @cached_property
+    def _ranks(self) -> np.ndarray:
+        return as_numpy(self._files.read(["rank"])["rank"])
+
+    @cached_property
+    def _files_by_name(self) -> np.ndarray:
+        files = np.empty(self.size, np.int64)
+        files[self._ranks] = np.arange(self.size)
+        return files
+
+    @cached_property
+    def _names(self) -> pa.ChunkedArray:
+        return self._files.read(["image"])["image"]
+
+
+def _tidy(probability: float) -> float:
+    """All the digits that tell two float32 values apart, and none of the noise after them."""
+    return float(f"{probability:.9g}")

@@ -1,0 +1,65 @@
+"""Reads a few rows of a large Parquet file, from any thread, without importing pandas."""
+
+from bisect import bisect_left, bisect_right
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cmlmi_spark.storage import Folder
+
+
+class RowGroups:
+    def __init__(self, folder: Folder, name: str) -> None:
+        self._folder, self._name = folder, name
+
+    def read(self, columns: list[str], groups: range | list[int] | None = None) -> pa.Table:
+        with self._folder.open(self._name) as file:
+            parquet = pq.ParquetFile(file, metadata=self._metadata)
+            if groups is None:
+                groups = range(self._metadata.num_row_groups)
+            return parquet.read_row_groups(groups, columns, use_threads=False)
+
+    def take(self, rows: np.ndarray, columns: list[str]) -> pa.Table:
+        """The rows with these numbers, in this order."""
+        group_of_row = np.searchsorted(self._starts, rows, side="right") - 1
+        groups, place_of_group = np.unique(group_of_row, return_inverse=True)
+        sizes = np.diff(self._starts)[groups]
+        places = (np.cumsum(sizes) - sizes)[place_of_group] + rows - self._starts[group_of_row]
+        indices = pa.py_buffer(places.astype(np.int64))
+        table = self.read(columns, groups.tolist())
+        return table.take(pa.Array.from_buffers(pa.int64(), len(places), [None, indices]))
+
+    def with_key(self, key: int, columns: list[str]) -> list[np.ndarray]:
+        """Columns of the rows that have `key` in the first column, by which the file is sorted."""
+        metadata = self._metadata
+        groups = range(metadata.num_row_groups if metadata.num_rows else 0)
+
+        def statistics(group: int) -> pq.Statistics:
+            return metadata.row_group(group).column(0).statistics
+
+        first = bisect_left(groups, key, key=lambda group: statistics(group).max_raw)
+        end = bisect_right(groups, key, lo=first, key=lambda group: statistics(group).min_raw)
+        table = self.read([metadata.schema.column(0).name, *columns], range(first, end))
+        keys, *values = map(as_numpy, table.columns)
+        rows = slice(*np.searchsorted(keys, [key, key + 1]))
+        return [column[rows] for column in values]
+
+    @cached_property
+    def _metadata(self) -> pq.FileMetaData:
+        with self._folder.open(self._name) as file:
+            return pq.ParquetFile(file).metadata
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
+        return np.cumsum([0, *(group.num_rows for group in groups)])
+
+
+def as_numpy(column: pa.ChunkedArray) -> np.ndarray:
+    """A column of numbers or flags that has no nulls. Arrow's own `to_numpy` imports pandas."""
+    if pa.types.is_boolean(column.type):
+        return as_numpy(column.cast(pa.uint8())).view(bool)
+    chunks = [np.from_dlpack(chunk) for chunk in column.chunks if len(chunk)]
+    return np.concatenate(chunks) if chunks else np.empty(0, np.uint8)

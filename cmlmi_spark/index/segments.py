@@ -1,0 +1,84 @@
+"""Segments: immutable runs of predictions, kept both by content and by word."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cmlmi_spark.index.manifest import POSTINGS, SCORES, Segment
+from cmlmi_spark.index.vocabulary import Vocabulary
+from cmlmi_spark.storage import Folder
+from cmlmi_spark.workspace.tables import read_table, write_table
+
+# Small enough that a query reads little besides its words, and a page little besides its image.
+POSTINGS_PER_ROW_GROUP = 8192
+SCORES_PER_ROW_GROUP = 1024
+
+MOST_DEAD_SHARE = 0.3
+MOST_SMALL_SEGMENTS = 8
+
+Piece = tuple[str, np.ndarray]
+"""A file of SCORES, and the numbers of the rows to take from it."""
+
+
+def due_for_compaction(segments: Sequence[Segment], live: dict[str, int], size: int) -> set[str]:
+    """Those that are too dead, and all the small ones once they have piled up.
+
+    `live` counts the contents of each segment that are still in the collection.
+    """
+    in_use = [segment for segment in segments if live.get(segment.name)]
+    dead = {it.name for it in in_use if live[it.name] < (1 - MOST_DEAD_SHARE) * it.contents}
+    small = {it.name for it in in_use if 2 * live[it.name] < size}
+    return dead | small if len(small) >= MOST_SMALL_SEGMENTS else dead
+
+
+def pack(pieces: Iterable[Piece], size: int) -> list[list[Piece]]:
+    """Fill segments of `size` rows in order, cutting pieces where needed."""
+    segments: list[list[Piece]] = []
+    room = 0
+    for name, rows in pieces:
+        while len(rows):
+            if not room:
+                segments.append([])
+                room = size
+            taken, rows = rows[:room], rows[room:]
+            segments[-1].append((name, taken))
+            room -= len(taken)
+    return segments
+
+
+def merge(folder: Folder, model: str, segment: Segment, pieces: list[Piece]) -> None:
+    scores = pa.concat_tables(read_table(folder, name).take(rows) for name, rows in pieces)
+    write_segment(folder, segment, scores, Vocabulary.of_model(folder.child(model)).words)
+
+
+def write_segment(folder: Folder, segment: Segment, scores: pa.Table, words: Sequence[str]) -> None:
+    scores = scores.cast(SCORES).combine_chunks()
+    write_table(
+        folder,
+        segment.scores,
+        scores,
+        row_group_size=SCORES_PER_ROW_GROUP,
+        use_dictionary=["regions.list.element"],
+    )
+    numbers, probabilities, regions = (pc.list_flatten(it).to_numpy() for it in scores.columns[1:])
+    rows = pc.list_parent_indices(scores["word_numbers"]).to_numpy()
+    order = np.argsort(numbers, kind="stable")
+    columns = [
+        numbers[order],
+        pa.array(words, pa.string()).take(numbers[order]),
+        pa.repeat(segment.name, len(order)),
+        rows[order].astype(np.int32),
+        probabilities[order],
+        regions[order],
+    ]
+    write_table(
+        folder,
+        segment.postings,
+        pa.table(columns, POSTINGS),
+        row_group_size=POSTINGS_PER_ROW_GROUP,
+        use_dictionary=["word_number", "word", "segment", "region"],
+        column_encoding={"row": "DELTA_BINARY_PACKED"},
+        write_statistics=["word_number", "word"],
+    )

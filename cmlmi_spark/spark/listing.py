@@ -1,0 +1,40 @@
+"""Lists a collection's folders in Spark tasks."""
+
+from functools import partial
+
+import pyarrow as pa
+from pyspark.sql import SparkSession
+
+from cmlmi_spark.collection.listing import list_folder
+from cmlmi_spark.spark.tasks import run_tasks
+from cmlmi_spark.storage import Folder
+
+TASKS_PER_CORE = 2
+# A task hands back the subfolders that it has not reached, so one deep branch is shared out again.
+FILES_PER_TASK = 100_000
+DEEPER_FOLDERS_PER_TASK = 500
+
+
+def list_collection(spark: SparkSession, root: Folder) -> pa.Table:
+    """Every image below `root` (as FILES), sorted by name."""
+    files, pending = list_folder(root)
+    tables = [files]
+    while pending:
+        n_tasks = min(len(pending), TASKS_PER_CORE * spark.sparkContext.defaultParallelism)
+        shares = [pending[first::n_tasks] for first in range(n_tasks)]
+        results = run_tasks(spark, "Listing", partial(_walk, root), shares)
+        tables += [files for files, _ in results]
+        pending = [folder for _, unvisited in results for folder in unvisited]
+    return pa.concat_tables(tables).sort_by("image")
+
+
+def _walk(root: Folder, folders: list[str]) -> tuple[pa.Table, list[str]]:
+    pending, tables, n_files = list(folders), [], 0
+    for _ in range(len(folders) + DEEPER_FOLDERS_PER_TASK):
+        files, subfolders = list_folder(root, pending.pop())
+        tables.append(files)
+        pending += subfolders
+        n_files += files.num_rows
+        if not pending or n_files >= FILES_PER_TASK:
+            break
+    return pa.concat_tables(tables).combine_chunks(), pending

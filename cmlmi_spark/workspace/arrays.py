@@ -1,0 +1,54 @@
+"""A folder of NumPy files, which every process on a machine maps into the same memory."""
+
+import shutil
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from cmlmi_spark.storage import Folder
+
+
+class Arrays:
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self._mapped: dict[str, np.ndarray] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Arrays, (self.folder,)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._mapped:
+            path = self.folder.local_path(f"{name}.npy")
+            self._mapped[name] = np.asarray(np.load(path, mmap_mode="r"))
+        return self._mapped[name]
+
+    def __setitem__(self, name: str, array: np.ndarray) -> None:
+        with self.folder.writing(f"{name}.npy") as file:
+            np.save(file, np.ascontiguousarray(array), allow_pickle=False)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._mapped or self.folder.exists(f"{name}.npy")
+
+    def update(self, arrays: Mapping[str, np.ndarray]) -> None:
+        for name, array in arrays.items():
+            self[name] = array
+
+    def copy_to(self, target: Folder) -> None:
+        for entry in self.folder.entries():
+            if entry.extension == "npy":
+                name = entry.base_name
+                with self.folder.open(name) as source, target.writing(name) as copy:
+                    shutil.copyfileobj(source, copy, 2**24)
+
+
+def write_bundle(folder: Folder, name: str, arrays: Mapping[str, Any]) -> None:
+    """Several arrays that appear together or not at all."""
+    with folder.writing(name) as file:
+        np.savez(file, **arrays)
+
+
+def read_bundle(folder: Folder, name: str, prefix: str = "") -> dict[str, np.ndarray]:
+    """The arrays whose names start with `prefix`, without it."""
+    with folder.open(name) as file, np.load(file) as bundle:
+        return {key.removeprefix(prefix): bundle[key] for key in bundle if key.startswith(prefix)}

@@ -1,0 +1,107 @@
+"""Running jobs announce themselves, so that gc leaves their files alone.
+
+An announcement is no lock: jobs never wait for each other, and one whose process has died or
+whose heartbeat has stopped is ignored. Each side announces itself before it looks for the other,
+so a job and gc that start together cannot both miss each other.
+"""
+
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+from cmlmi_spark.errors import CmlmiError, InputError
+from cmlmi_spark.progress import log
+from cmlmi_spark.storage import Folder
+
+GC = "gc"
+SECONDS_BETWEEN_BEATS = 30
+SECONDS_UNTIL_DEAD = 600
+
+
+class Job(NamedTuple):
+    name: str
+    action: str
+    host: str
+    is_alive: bool
+
+
+@contextmanager
+def announce(folder: Folder, action: str) -> Iterator[None]:
+    name = f"running/{uuid.uuid4().hex}.json"
+    facts = {"action": action, "host": socket.gethostname(), "pid": os.getpid(), "pids": _pids()}
+    made = [it for it in ("running", "") if folder.is_local and not folder.exists(it)]
+    try:
+        folder.write_json(name, facts)
+    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+        raise InputError(
+            f"Cannot write to {folder} ({error.strerror}): name a folder that you may write to."
+        ) from error
+    finished = threading.Event()
+    heart = threading.Thread(target=_beat, args=(folder, name, facts, finished), daemon=True)
+    heart.start()
+    try:
+        if action != GC:
+            _wait_for_gc(folder)
+        yield
+    finally:
+        finished.set()
+        heart.join()
+        with suppress(OSError, CmlmiError):
+            folder.delete(name)
+            if made and not folder.exists("versions"):  # A refused first call leaves nothing.
+                for subfolder in made:
+                    os.rmdir(folder.path(subfolder))
+
+
+def announced_jobs(folder: Folder) -> list[Job]:
+    jobs = []
+    for entry in folder.entries("running"):
+        if entry.base_name.endswith(".json"):
+            name = f"running/{entry.base_name}"
+            with suppress(FileNotFoundError):  # It has just finished.
+                facts = folder.read_json(name)
+                is_alive = _is_alive(facts, time.time() - entry.mtime_ns / 1e9)
+                jobs.append(Job(name, facts["action"], facts["host"], is_alive))
+    return jobs
+
+
+def _is_alive(facts: dict[str, Any], silent_seconds: float) -> bool:
+    if silent_seconds > SECONDS_UNTIL_DEAD:
+        return False
+    if facts["pids"] != _pids():
+        return True
+    import psutil
+
+    try:
+        return psutil.Process(facts["pid"]).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _pids() -> str:
+    """Equal for two processes that can see each other by pid, which containers cannot."""
+    namespace = ""
+    with suppress(OSError):
+        namespace = os.readlink("/proc/self/ns/pid")
+    return f"{socket.gethostname()} {namespace}"
+
+
+def _beat(folder: Folder, name: str, facts: dict[str, Any], finished: threading.Event) -> None:
+    while not finished.wait(SECONDS_BETWEEN_BEATS):
+        with suppress(OSError, CmlmiError):  # The job itself reports storage that stays down.
+            folder.write_json(name, facts)
+
+
+def _wait_for_gc(folder: Folder) -> None:
+    def is_collecting() -> bool:
+        return any(job.is_alive and job.action == GC for job in announced_jobs(folder))
+
+    if is_collecting():
+        log.info("Waiting for 'cmlmi gc' to finish")
+        while is_collecting():
+            time.sleep(0.5)
