@@ -9,15 +9,16 @@ from cmlmi_spark.collection.labels.cells import Cells
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.progress import log
 
-FLAGS = {
-    **dict.fromkeys(["1", "1.0", "1.00", "1,0", "1,00", "true", "yes", "y", "x", "✓"], True),
-    **dict.fromkeys(["0", "0.0", "0.00", "0,0", "0,00", "false", "no", "n", "-1", "-"], False),
+WORDS_FOR_FLAGS = {
+    **dict.fromkeys(["true", "yes", "y", "x", "✓"], True),
+    **dict.fromkeys(["false", "no", "n", "-"], False),
 }
+NUMBERS_FOR_FLAGS = {1.0: True, 0.0: False, -1.0: False}
 
 
 def read_flags(cells: Cells, column: int) -> pa.Array:
     """True, false, or null for an empty cell."""
-    flags = _as_flags(cells.columns[column])
+    flags = map_distinct(cells.columns[column], _flag, pa.bool_())
     is_wrong = true_at(flags.is_null()) & true_at(pc.not_equal(cells.columns[column], ""))
     if is_wrong.any():
         raise cells.error(is_wrong, column, "is neither yes nor no. Write 1 or 0, or yes or no.")
@@ -25,8 +26,9 @@ def read_flags(cells: Cells, column: int) -> pa.Array:
 
 
 def holds_only_flags(column: pa.Array) -> bool:
-    values = {value.lower() for value in column.unique().to_pylist()} - {""}
-    return bool(values) and values <= FLAGS.keys()
+    values = column.unique()
+    filled = values.filter(pc.not_equal(values, ""))
+    return len(filled) > 0 and all(_flag(value.as_py()) is not None for value in filled)
 
 
 def tags_from_flags(cells: Cells, columns: list[int]) -> tuple[pa.Array, int]:
@@ -51,11 +53,14 @@ def tags_from_flags(cells: Cells, columns: list[int]) -> tuple[pa.Array, int]:
     return pack(np.concatenate(rows), tags, len(cells.numbers)), len(words)
 
 
-def _as_flags(column: pa.Array) -> pa.Array:
-    return map_distinct(column, lambda value: FLAGS.get(value.lower()), pa.bool_())
+def _flag(value: str) -> bool | None:
+    try:
+        return NUMBERS_FOR_FLAGS.get(float(value.replace(",", ".")))
+    except ValueError:
+        return WORDS_FOR_FLAGS.get(value.lower())
 
 
 def _is_word_column(column: pa.Array) -> bool:
     """Mostly flags will do, so that a slip is reported and does not lose the word."""
     counts = [(item["values"], item["counts"]) for item in column.value_counts().to_pylist()]
-    return sum(n if value.lower() in FLAGS else -n for value, n in counts if value) >= 0
+    return sum(-n if _flag(value) is None else n for value, n in counts if value) >= 0

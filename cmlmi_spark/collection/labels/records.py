@@ -94,6 +94,5 @@ def _cells(records: Iterable[tuple[int, Any]], source: str, form: str, unit: str
 
 
 def _text(value: Any) -> bytes:
-    """Python writes a name's stray bytes as lone surrogates; spell them as the listing does."""
-    data = cell_text(value).encode("utf-8", "surrogateescape")
-    return data if data.isascii() else data.decode("utf-8", "backslashreplace").encode()
+    """JSON can spell half a character, which a table cannot hold."""
+    return cell_text(value).encode("utf-8", "backslashreplace")

@@ -18,6 +18,8 @@ from cmlmi_spark.errors import InputError
 from cmlmi_spark.progress import log
 from cmlmi_spark.settings.labels import LabelSettings
 
+TOTALS = ("total", "totals", "total:", "grand total", "sum")
+
 
 def interpret(cells: Cells, settings: LabelSettings) -> tuple[pa.Table, str]:
     """Label rows that are yet to be merged, and how they were read, in words."""
@@ -44,7 +46,7 @@ def _filled(cells: Cells, column: int) -> Bools:
 
 
 def _rows_about_images(cells: Cells, image: int) -> Cells:
-    """Without empty rows, or the headers that are left where files were joined."""
+    """Without empty rows, a last row of totals, or the headers left where files were joined."""
     has_image = _filled(cells, image)
     has_anything = np.logical_or.reduce([_filled(cells, i) for i in range(len(cells.names))])
     if len(orphans := cells.numbers.filter(has_anything & ~has_image)):
@@ -54,6 +56,8 @@ def _rows_about_images(cells: Cells, image: int) -> Cells:
         )
     names = pc.utf8_ltrim(cells.columns[image], "\ufeff")
     keep = has_image & true_at(pc.not_equal(names, cells.names[image]))
+    if keep.any() and names[last := np.flatnonzero(keep)[-1]].as_py().lower() in TOTALS:
+        keep[last] = False
     if not keep.any():
         raise InputError(f"{cells.source} has no rows under its header. Add one for each image.")
     columns = [column.filter(keep) for column in cells.columns]

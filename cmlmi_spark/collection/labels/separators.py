@@ -30,6 +30,7 @@ def find_separator(
     holding = {mark: true_at(pc.match_substring(text, mark)) for mark in USUAL}
     used = [mark for mark in USUAL if holding[mark].any()]
     if not used:
+        _warn_if_parted_by_spaces(cells.source, texts[0])
         return None
     separator, *others = sorted(used, key=lambda mark: not (holding[mark] & is_training).any())
 
@@ -77,6 +78,18 @@ def _pattern(separator: str) -> str:
         return NAMED[separator]
     escaped = [rf"\x{{{ord(character):x}}}" for character in separator]
     return ("|" if set(separator) <= set(USUAL) else "").join(escaped)
+
+
+def _warn_if_parted_by_spaces(source: str, text: pa.Array) -> None:
+    """Phrases add to the vocabulary; lists only recombine it, and so come to outnumber it."""
+    cells = text.unique()
+    spaced = cells.filter(pc.match_substring(cells, " "))
+    n_parts = pc.count_distinct(pc.split_pattern(spaced, " ").flatten()).as_py()
+    if len(spaced) > max(n_parts, len(cells) / 2):
+        log.warning(
+            "%s: %r is read as one tag. If spaces part the tags, give --tag-separator space.",
+            *(source, spaced[0].as_py()),
+        )
 
 
 def _is_one_row_per_tag(images: pa.Array, n_lists: int) -> bool:

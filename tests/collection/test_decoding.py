@@ -1,0 +1,172 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pillow_heif
+import pytest
+from PIL import ExifTags, Image, ImageCms
+
+from cmlmi_spark.collection.decoding import UnreadableImage, decode_image
+from cmlmi_spark.collection.listing import list_images, read_image
+from cmlmi_spark.storage import Folder
+
+ANY_SIZE = 10**8
+
+
+def picture():
+    """Smooth, and unlike itself under every turn and flip."""
+    y, x = np.mgrid[0:64, 0:96]
+    return Image.fromarray(np.stack([x * 2.6, y * 4, 250 - x - 2 * y], axis=-1).astype(np.uint8))
+
+
+def saved(image, form, **options):
+    file = io.BytesIO()
+    if form == "HEIF":
+        pillow_heif.from_pillow(image).save(file, **options)
+    else:
+        image.save(file, form, **options)
+    return file.getvalue()
+
+
+def difference(one, other):
+    assert one.size == other.size
+    return np.abs(np.asarray(one, float) - np.asarray(other, float)).mean()
+
+
+@pytest.mark.parametrize(
+    ("form", "mode", "options"),
+    [
+        ("JPEG", "RGB", {"progressive": True}),
+        ("JPEG", "L", {}),
+        ("JPEG", "CMYK", {}),
+        ("PNG", "P", {}),
+        ("PNG", "1", {}),
+        ("PNG", "RGBA", {}),
+        ("TIFF", "RGB", {"compression": "tiff_lzw"}),
+        ("WEBP", "RGB", {}),
+        ("GIF", "P", {}),
+        ("BMP", "RGB", {}),
+        ("AVIF", "RGB", {}),
+        ("HEIF", "RGB", {"quality": 90}),
+    ],
+)
+def test_the_content_decides_the_format(form, mode, options):
+    original = picture().convert(mode)
+    decoded = decode_image(saved(original, form, **options), ANY_SIZE, "misnamed.PNG")
+    assert decoded.mode == "RGB"
+    assert difference(decoded, original.convert("RGB")) < 3
+
+
+def test_a_lab_tiff_keeps_its_colours():
+    assert (
+        difference(decode_image(saved(picture().convert("LAB"), "TIFF"), ANY_SIZE), picture()) < 3
+    )
+
+
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_images_come_out_upright(form, orientation):
+    upright = np.asarray(picture())
+    stored = upright.swapaxes(0, 1) if orientation > 4 else upright
+    stored = stored[::-1] if orientation in (3, 4, 6, 7) else stored
+    stored = stored[:, ::-1] if orientation in (2, 3, 7, 8) else stored
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    decoded = decode_image(saved(Image.fromarray(stored), form, exif=exif), 48 * 32)
+    assert difference(decoded, picture().reduce(2)) < 3
+    assert ExifTags.Base.Orientation not in decoded.getexif()
+
+
+def test_damaged_metadata_does_not_cost_the_picture():
+    data = saved(picture(), "JPEG", exif=b"Exif\0\0II*\0\x08\0\0\0\xff\xff", icc_profile=b"junk")
+    assert difference(decode_image(data, ANY_SIZE), picture()) < 3
+
+
+@pytest.mark.parametrize(
+    ("form", "kind", "white"),
+    [
+        ("PNG", "<u2", 65535),
+        ("TIFF", ">u2", 65535),
+        ("TIFF", "<u2", 4095),
+        ("TIFF", "<i4", 65535),
+        ("TIFF", "<f4", 1),
+    ],
+)
+def test_deep_grey_is_scaled(form, kind, white):
+    grey = picture().convert("L")
+    deep = Image.fromarray((np.asarray(grey, float) * white / 255).astype(kind))
+    assert difference(decode_image(saved(deep, form), ANY_SIZE), grey.convert("RGB")) < 0.1
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P", "RGB", "I;16"])
+def test_what_is_transparent_becomes_white(mode):
+    options = {} if "A" in mode else {"transparency": (0, 0, 0) if mode == "RGB" else 0}
+    decoded = decode_image(saved(Image.new(mode, (8, 8)), "PNG", **options), 16)
+    assert np.all(np.asarray(decoded) == 255)
+
+
+def test_an_srgb_profile_changes_nothing():
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    decoded = decode_image(saved(picture(), "PNG", icc_profile=profile), ANY_SIZE)
+    assert difference(decoded, picture()) < 0.1
+
+
+@pytest.mark.parametrize("form", ["JPEG", "BMP"])
+def test_an_enlargement_reduces_to_its_original(form):
+    enlarged = picture().resize((96 * 30, 64 * 30), Image.Resampling.BICUBIC)
+    assert difference(decode_image(saved(enlarged, form), 96 * 64), picture()) < 1.5
+
+
+@pytest.mark.parametrize(
+    ("size", "expected"),
+    [((1, 1), (1, 1)), ((30, 20), (30, 20)), ((8000, 80), (400, 4)), ((1, 30000), (1, 1600))],
+)
+def test_odd_shapes_keep_within_the_area(size, expected):
+    assert decode_image(saved(Image.new("RGB", size), "JPEG"), 1600).size == expected
+
+
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "TIFF", "WEBP", "GIF", "BMP", "AVIF", "HEIF"])
+def test_a_truncated_file_is_refused(form):
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 255, (64, 64, 3), np.uint8))
+    data = saved(noise, form)
+    with pytest.raises(UnreadableImage, match="damaged"):
+        decode_image(data[: len(data) * 2 // 3], 100)
+
+
+@pytest.mark.parametrize(
+    ("data", "name", "reason"),
+    [
+        (b"", "a.jpg", "empty"),
+        (b"<html>Not found</html>", "a.jpg", "not an image"),
+        (saved(picture(), "TIFF"), "a.NEF", "camera-raw"),
+        (saved(picture(), "TIFF", tiffinfo={50706: b"\1\4\0\0"}), "a.tif", "camera-raw"),
+    ],
+    ids=["empty", "text", "raw by name", "raw by content"],
+)
+def test_a_refusal_gives_its_reason(data, name, reason):
+    with pytest.raises(UnreadableImage, match=reason):
+        decode_image(data, 100, name)
+
+
+@pytest.mark.parametrize(
+    ("side", "reason"), [(14500, "truncated"), (16000, "250 megapixels"), (90000, "250 megapixels")]
+)
+def test_the_limit_is_applied_from_the_header(side, reason):
+    small = saved(Image.new("1", (1, 1)), "PNG")
+    header = b"IHDR" + struct.pack(">II", side, side) + small[24:29]
+    with pytest.raises(UnreadableImage, match=reason):
+        decode_image(small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:45], 9)
+
+
+def test_every_sample_file_decodes(shared_data):
+    root = Folder.at(shared_data / "formats")
+    names = list_images(root)["image"].to_pylist()
+    decoded = {name: decode_image(read_image(root, name), 10_000, name) for name in names}
+    assert len(decoded) == 56
+    for name in ("png/basn0g16.png", "tiff/16bit.cropped.tif", "tiff/16bit.MM.cropped.tif"):
+        assert 40 < np.mean(decoded[name]) < 215
+    # These also differ in colour profile, which would leave them 14 levels apart.
+    first = decoded["orientation/landscape_1.jpg"]
+    for orientation in range(2, 9):
+        assert difference(decoded[f"orientation/landscape_{orientation}.jpg"], first) < 4

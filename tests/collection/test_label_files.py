@@ -1,0 +1,226 @@
+import json
+import unicodedata
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from cmlmi_spark.collection.labels import LABELS, read_labels
+from cmlmi_spark.errors import InputError
+from cmlmi_spark.settings.labels import LabelSettings
+
+CLEAN = "image,tags\nzoo/1.jpg,tiger;tall grass\nété.jpg,007;NA\n3.jpg,\n"
+TAGS = {"zoo/1.jpg": ["tiger", "tall grass"], "été.jpg": ["007", "NA"], "3.jpg": []}
+RECORDS = [{"image": image, "tags": tags} for image, tags in TAGS.items()]
+COCO = {
+    "images": [{"id": number, "file_name": image} for number, image in enumerate(TAGS)],
+    "categories": [
+        {"id": number, "name": word}
+        for number, word in enumerate(["tiger", "tall grass", "007", "NA"])
+    ],
+    "annotations": [
+        {"image_id": word // 2, "category_id": word, "bbox": [0, 0, 1, 1]}
+        for word in (0, 0, 1, 2, 3)
+    ],
+}
+FORMS = {
+    "clean": CLEAN,
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n").replace("/", "\\"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons": 'sep=;\nimage;tags\nzoo/1.jpg;"tiger;tall grass"\nété.jpg;007;NA\n3.jpg\n',
+    "title": "Images, tagged in May\n,\n" + CLEAN.replace("\n", "\n,\n\n"),
+    "bars": CLEAN.replace(";", " | "),
+    "commas": 'File Name, Keywords\n./zoo/1.jpg, "tiger, tall grass" \nété.jpg,007,NA\n3.jpg,',
+    "decomposed": unicodedata.normalize("NFD", CLEAN),
+    "joined files": CLEAN + "\ufeff" + CLEAN,
+    "line breaks": 'path,label\nzoo/1.jpg,"tiger\ntall grass"\nété.jpg,"007\r\nNA"\n3.jpg,\n',
+    "pandas": ",image,tags\n0,zoo/1.jpg,\"['tiger', 'tall grass']\"\n1,été.jpg,['007' 'NA']\n"
+    "2,3.jpg,[]",
+    "row per tag": "FILE,TAG\nzoo/1.jpg,tiger\nété.jpg,007\nzoo/1.jpg,tall grass\nété.jpg,NA\n"
+    "3.jpg,",
+    "numbered": "image,Tag 1,Tag 2\nzoo/1.jpg,tiger,tall grass\nété.jpg,007,NA\n3.jpg,,\n",
+    "column per word": "image,tiger,tall grass,007,NA\nzoo/1.jpg,1,1.0e+00,0,0\nété.jpg,,0,TRUE,x\n"
+    "3.jpg,0,0,FALSE,\nTotal,1,1,1,1\n",
+    "json lines": "\ufeff" + "\r\n\r\n".join(map(json.dumps, RECORDS)),
+    "mixed json lines": '{"file": "zoo/1.jpg", "tags": "tiger;tall grass"}\n'
+    '{"file": "été.jpg", "tags": ["007", "NA", null]}\n{"file": "3.jpg", "more": {}}\n',
+    "json array": json.dumps(RECORDS, indent=1),
+    "coco": json.dumps(COCO) + "\n",
+    "indented coco": json.dumps(COCO, indent=1),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content=None, **settings):
+        if content is not None:
+            data = content if isinstance(content, bytes) else content.encode()
+            (tmp_path / "labels").write_bytes(data)
+        return read_labels(str(tmp_path / "labels"), LabelSettings(**settings))
+
+    return read
+
+
+def tags_of(labels):
+    assert labels.schema == LABELS
+    return dict(zip(labels["image"].to_pylist(), labels["tags"].to_pylist(), strict=True))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_reads_as_the_clean_one(read, form, caplog):
+    labels = read(FORMS[form])
+    assert tags_of(labels) == TAGS
+    assert labels == read(CLEAN)
+    assert "WARNING" not in caplog.text
+
+
+def test_parquet_as_a_file_and_as_a_folder(read, tmp_path):
+    table = pa.Table.from_pylist([row | {"id": 7.0, "box": {"x": 1}} for row in RECORDS])
+    pq.write_table(table, tmp_path / "labels")
+    assert tags_of(read()) == TAGS
+    assert read()["id"].to_pylist() == ["7"] * 3
+    pq.write_to_dataset(table, tmp_path / "parts")
+    assert read_labels((tmp_path / "parts").as_uri(), LabelSettings()) == read()
+
+
+def test_a_workbook_is_read_as_it_is_shown(read, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet("May")
+    rows = [["zoo/1.jpg", "tiger;tall grass"], ["été.jpg", 7], ["été.jpg", "NA"], ["3.jpg"]]
+    for row in [["Images"], [], ["Filename", "Labels"], *rows]:
+        sheet.append([None, *row])
+    sheet["C5"].number_format = "000"
+    book.save(tmp_path / "labels")
+    assert tags_of(read()) == TAGS
+
+    book.copy_worksheet(sheet)
+    book.save(tmp_path / "labels")
+    with pytest.raises(InputError, match="several sheets"):
+        read()
+    assert tags_of(read(sheet="May")) == TAGS
+
+
+@pytest.mark.parametrize(
+    ("cell", "separator", "expected"),
+    [
+        ("a  b", " ", ["a", "b"]),
+        ("a b", "space", ["a", "b"]),
+        ("a, b", "none", ["a, b"]),
+        ("a, b;c", ";", ["a, b", "c"]),
+        ("a, b;c", ";,", ["a", "b", "c"]),
+        ("a/b / c.d", " / ", ["a/b", "c.d"]),
+    ],
+)
+def test_named_columns_and_separators(read, cell, separator, expected):
+    names = {"image_column": "Scan", "tags_column": "subject", "tag_separator": separator}
+    assert tags_of(read(f'scan,Subject\n1.jpg,"{cell}"', **names)) == {"1.jpg": expected}
+
+
+def test_a_lists_items_are_never_parted(read):
+    assert tags_of(read('{"image": "a", "tags": ["Paris, France"]}')) == {"a": ["Paris, France"]}
+
+
+def test_words_may_be_named_as_columns_are(read):
+    labels = read("image,path,group,label,split\na.jpg,1,0,1,train\nb.jpg,0,1,0,test\n")
+    assert tags_of(labels) == {"a.jpg": ["path", "label"], "b.jpg": ["group"]}
+
+
+def test_optional_columns_merge_over_an_images_rows(read):
+    labels = read(
+        "image,tags,Rejected,complete,group,ID,split\n"
+        "a,cat;dog,,,,007,\nb,dog,cat;fox,No,,,\na,fox,Dog,no,shoot,8,Test\n"
+    )
+    assert [list(row.values()) for row in labels.to_pylist()] == [
+        ["a", ["cat", "fox"], ["dog"], "test", True, "shoot", "007"],
+        ["b", ["dog"], ["cat", "fox"], "train", False, None, None],
+    ]
+
+
+def test_a_file_may_only_reject(read):
+    assert read("image,rejected\na,cat|dog\n")["rejected"].to_pylist() == [["cat", "dog"]]
+
+
+@pytest.mark.parametrize(("last", "expected"), [("train", "test"), ("test", "train")])
+def test_validation_rows_stand_in_for_absent_test_rows(read, last, expected):
+    labels = read(f"image,tags,split\na,cat,val\nb,cat,valid\nc,cat,{last}\n")
+    assert labels["split"].to_pylist() == [expected, expected, last]
+
+
+def test_spellings_are_one_word_in_the_commonest(read):
+    text = "image,tags\na,turkey;Cafe\u0301;null\nb, Turkey ;CAFÉ\0;Café\nc,Turkey\u200b\n"
+    assert tags_of(read(text)) == {
+        "a": ["Turkey", "Café", "null"],
+        "b": ["Turkey", "Café"],
+        "c": ["Turkey"],
+    }
+    assert tags_of(read(text, keep_case=True))["a"] == ["turkey", "Café", "null"]
+
+
+def test_test_rows_change_no_training_row(read):
+    training = "image,tags,split\na,Cat,train\nb,cat,train\n"
+    labels = read(training + "c,Cat;Fox,test\nd,Cat,test\na,dog,test\n")
+    assert labels[:2] == read(training)
+    assert tags_of(labels)["c"] == ["cat", "Fox"]
+
+
+def test_synonyms_merge_under_the_first(read, tmp_path):
+    synonyms = tmp_path / "synonyms"
+    synonyms.write_text("\ufeff# Vehicles\ncar, auto\r\n\ncar;Motor car;;\n")
+    labels = read("image,tags\na,AUTO;motor car;bus\nb,Car\n", synonyms=str(synonyms))
+    assert tags_of(labels) == {"a": ["car", "bus"], "b": ["car"]}
+    for text, message in [("car,auto\nauto,van", "line 2: 'auto'"), ("car = auto", "no synonym")]:
+        synonyms.write_text(text)
+        with pytest.raises(InputError, match=message):
+            read(synonyms=str(synonyms))
+
+
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        ('image,tags\na,"Paris, France;tower"\n', "'Paris, France' stays one word"),
+        ("image,tags\na,cat\n,dog\n", "name no image, and are ignored (line 3)"),
+        ("image,tags,split\na,cat,train\na,cat,test\n", "both sides of the split ('a')"),
+        ("image,cat,dog,notes\na,1,0,blurred\n", "ignored: 'notes'"),
+        ("image,tags\n1,a b\n2,b c\n3,a c\n4,a b c\n", "--tag-separator space"),
+    ],
+)
+def test_what_may_be_a_slip_gets_a_warning(read, caplog, content, warning):
+    read(content)
+    assert warning in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "does not exist"),
+        ("", "is empty"),
+        ("image,tags\n", "no rows"),
+        (CLEAN.encode("cp1252"), "not UTF-8 .*0xe9.*CSV UTF-8"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        ("a.jpg,tiger\n", "'a.jpg', 'tiger'.*--image-column"),
+        ("image,subject,approved\na,tiger,yes\n", "--tags-column"),
+        ("file,path,tags\na,b,c\n", "several columns.*--image-column"),
+        ("image,label,keywords\na,b,c\n", "several columns.*--tags-column"),
+        ("image,tags,split\n\na,cat,dog,train\n", "line 3: 4 cells"),
+        ("image,tags,\na,cat,dog\n", "line 2: 'dog'.*no name"),
+        ('image,tags\na,"cat\nb,dog\n', "line 2: a quotation mark"),
+        ('image,tags\na,cat;dog\nb,"dog,cat"\n', "line 3.*--tag-separator ';,'"),
+        ('image,tag\na,tower\na,"Paris, France"\n', "line 3.*--tag-separator none"),
+        ("image,tags,split\na,cat,tarin\n", "line 2: 'tarin'"),
+        ("image,tags,complete\na,cat,maybe\n", "line 2: 'maybe'"),
+        ("image,cat,dog\na,1,0\nb,0,2\n", "line 3: '2' in the column 'dog'"),
+        ('{"image": "a"}\n{"image": \n', "line 2: not valid JSON"),
+        ('{"image": "a"}\n["b"]\n', "line 2: not an object"),
+        ('{"image": "a", "tags": [{"word": "cat"}]}', "nested value"),
+        ('{"images": [], "annotations": []}', "COCO.*categories"),
+        (b"PAR1 cut short", "not valid Parquet"),
+        (b"PK\x03\x04 cut short", "not an Excel workbook"),
+        (b"\xd0\xcf\x11\xe0", "Save it as plain .xlsx"),
+    ],
+)
+def test_what_is_wrong_or_ambiguous_is_named(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)

@@ -1,0 +1,83 @@
+import pyarrow as pa
+import pytest
+
+from cmlmi_spark.collection.labels import (
+    LABELS,
+    labels_from_folders,
+    labels_from_keywords,
+    match_labels,
+)
+from cmlmi_spark.errors import InputError
+from cmlmi_spark.settings.labels import LabelSettings
+from cmlmi_spark.storage import Folder
+
+DECOMPOSED = "e\u0301te\u0301/a.JPG"
+IMAGES = ["zoo/1.jpg", "zoo/1.NEF", "v1.2.png", "b.jpg", "b.png", "B.png", DECOMPOSED]
+
+
+def match(names, root=None):
+    labels = labels_from_keywords(names, [[f"word {name}"] for name in names], LabelSettings())
+    matched = match_labels(labels, pa.chunked_array([IMAGES]), root and Folder.at(root))
+    assert matched.schema == LABELS
+    return matched
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (".\\zoo\\1.jpg", "zoo/1.jpg"),
+        ("zoo//1", "zoo/1.jpg"),
+        ("Zoo/1.JPG", "zoo/1.jpg"),
+        ("v1.2", "v1.2.png"),
+        ("B.png", "B.png"),
+        ("été/a", DECOMPOSED),
+        ("photos/b.jpg", "b.jpg"),
+        ("{folder}/photos/zoo/1.jpg", "zoo/1.jpg"),
+        ("{folder}/link/b.jpg", "b.jpg"),
+        ("file://{folder}/photos/%C3%A9t%C3%A9/a.JPG", DECOMPOSED),
+        ('"C:\\Users\\Ann\\photos\\zoo\\1.jpg"', "zoo/1.jpg"),
+    ],
+)
+def test_a_name_finds_its_image(tmp_path, written, meant):
+    (tmp_path / "link").symlink_to("photos")
+    matched = match([written.format(folder=tmp_path)], tmp_path / "photos")
+    assert matched["image"].to_pylist() == [meant]
+
+
+def test_rows_for_one_image_merge_and_strays_are_counted(tmp_path, caplog):
+    matched = match(["zoo/1", "1.jpg", "b.jpg", f"{tmp_path}-old/b.jpg", "zoo/1.jpg"], tmp_path)
+    assert matched["image"].to_pylist() == ["zoo/1.jpg", "b.jpg"]
+    assert matched["tags"][0].as_py() == ["word zoo/1", "word zoo/1.jpg"]
+    (warning,) = caplog.messages
+    assert warning.startswith("2 of 5 label rows match no image, and are ignored: '1.jpg'")
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("b", r"could mean 'b\.jpg' or 'b\.png'"), ("/b.jpg", r"No label row matches.*'zoo/1\.jpg'")],
+)
+def test_a_name_is_never_guessed(name, message):
+    with pytest.raises(InputError, match=message):
+        match([name])
+
+
+def test_folders_give_tags_and_the_split():
+    images = ["train/Cats/lion/a.jpg", "val/cats/b.jpg", "Paris, 2019/test/c.jpg", "d.jpg"]
+    labels = labels_from_folders(pa.array(images), LabelSettings())
+    assert labels["tags"].to_pylist() == [["Cats", "lion"], ["Cats"], ["Paris, 2019", "test"], []]
+    assert labels["split"].to_pylist() == ["train", "test", "train", "train"]
+
+
+def test_a_separator_parts_keywords_only_when_given():
+    for separator, expected in [(None, ["a, b", "c"]), (",", ["a", "b", "c"])]:
+        settings = LabelSettings(tag_separator=separator)
+        labels = labels_from_keywords(["1", "2"], [[], ["a, b", "c", "C"]], settings)
+        assert labels["tags"].to_pylist() == [[], expected]
+
+
+@pytest.mark.parametrize("images", [[], ["a.jpg"]])
+def test_a_collection_without_tags_is_reported(images):
+    with pytest.raises(InputError, match="subfolders"):
+        labels_from_folders(images, LabelSettings())
+    with pytest.raises(InputError, match="XMP or IPTC"):
+        labels_from_keywords(images, [[] for _ in images], LabelSettings())
