@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet as pq
 from PIL import Image
+from threadpoolctl import threadpool_limits
 
 from cmlmi_spark.collection.labels import match_labels, read_labels
 from cmlmi_spark.settings import load_settings
@@ -113,11 +114,13 @@ def measure_photo(folder: Path) -> tuple[float, float, float]:
         _, skipped = extract_files(root, [name], settings)
         assert not skipped
 
-    return (
-        least_seconds(lambda: extract("photo.jpg")),
-        least_seconds(decode),
-        least_seconds(lambda: extract("thumbnail.jpg")),
-    )
+    extract("thumbnail.jpg")  # Loads the libraries whose threads are limited next.
+    with threadpool_limits(1):  # As in a Spark task; idle threads would spin and count as CPU.
+        return (
+            least_seconds(lambda: extract("photo.jpg")),
+            least_seconds(decode),
+            least_seconds(lambda: extract("thumbnail.jpg")),
+        )
 
 
 def main() -> int:

@@ -18,7 +18,7 @@ Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below what phones n
 # Pillow knows other formats too, some of which start a program to be decoded.
 FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF")
 # The fast reductions alias, so they stop at this many times the final size.
-FILTERED_FACTOR = 2
+FILTERED_FACTOR = 1.5
 TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -46,8 +46,9 @@ def decode_image(data: bytes, pixels: int, name: str = "") -> Image.Image:
     with open_image(data) as image:
         box = None
         if image.format in ("JPEG", "MPO"):
-            width, height = size = _reduced_size(image.size, pixels)
-            drafted = image.draft(None, (FILTERED_FACTOR * width, FILTERED_FACTOR * height))
+            size = _reduced_size(image.size, pixels)
+            width, height = (math.ceil(FILTERED_FACTOR * side) for side in size)
+            drafted = image.draft(None, (width, height))
             box = drafted[1] if drafted else None
             image.load()
         else:

@@ -123,6 +123,10 @@ def test_a_lists_items_are_never_parted(read):
     assert tags_of(read('{"image": "a", "tags": ["Paris, France"]}')) == {"a": ["Paris, France"]}
 
 
+def test_half_a_character_is_escaped(read):
+    assert tags_of(read('{"image": "a", "tags": ["\\ud83d"]}')) == {"a": ["\\ud83d"]}
+
+
 def test_words_may_be_named_as_columns_are(read):
     labels = read("image,path,group,label,split\na.jpg,1,0,1,train\nb.jpg,0,1,0,test\n")
     assert tags_of(labels) == {"a.jpg": ["path", "label"], "b.jpg": ["group"]}

@@ -15,7 +15,8 @@ ITEM = "\x01"
 NESTED = "\x02"
 """Stands for a value that is neither text, a number nor a list of those."""
 
-CELLS_PER_BATCH = 50_000
+# Small batches are faster: their rows are gone before the garbage collector has to trace them.
+CELLS_PER_BATCH = 2_000
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def cell_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, list):
-        return "".join(ITEM + cell_text(item) for item in value)
+        return ITEM + ITEM.join(map(cell_text, value)) if value else ""
     if isinstance(value, dict):
         return NESTED
     if value is None or value != value:  # pandas writes NaN for what is missing.

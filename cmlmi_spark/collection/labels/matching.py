@@ -98,8 +98,8 @@ def _inside(paths: pa.Array, root: Folder) -> list[pa.Array]:
     in_folder = cache(resolve)
 
     def move(path: str) -> str:
-        folder, file = posixpath.split(path)
-        return posixpath.join(in_folder(folder), file)
+        folder, _, file = path.rpartition("/")
+        return in_folder(f"{folder}/") + file
 
     relative = map_where(relative, ABSOLUTE, move)
     return [relative, _without_prefix(relative, posixpath.basename(location))]
@@ -112,9 +112,9 @@ def _without_prefix(paths: pa.Array, folder: str) -> pa.Array:
 
 
 def _resolve(folder: str, real_root: str, name: str) -> str:
-    """An absolute folder relative to the root, or as it was if it lies outside."""
+    """An absolute folder, ending in `/`, relative to the root if it lies inside."""
     if ON_WINDOWS.match(folder):  # Written on another machine: only the root's name is the same.
-        _, is_inside, rest = f"{folder}/".partition(f"/{name}/")
+        _, is_inside, rest = folder.partition(f"/{name}/")
         return rest if is_inside else folder
     if "://" in folder:
         return folder

@@ -12,7 +12,7 @@ from cmlmi_spark.collection.labels.arrays import whole
 from cmlmi_spark.collection.labels.cells import Cells, cell_text
 from cmlmi_spark.errors import InputError
 
-RECORDS_PER_BATCH = 10_000
+RECORDS_PER_BATCH = 500
 
 
 def read_json(text: TextIO, source: str) -> Cells:
@@ -87,12 +87,14 @@ def _cells(records: Iterable[tuple[int, Any]], source: str, form: str, unit: str
                 for key in record:
                     chunks.setdefault(key, [pa.repeat("", len(numbers))])
         for key, column in chunks.items():
-            column.append(pa.array([_text(record.get(key)) for _, record in batch], pa.string()))
+            column.append(_strings([cell_text(record.get(key)) for _, record in batch]))
         numbers += (number for number, _ in batch)
     columns = [whole(pa.chunked_array(column)) for column in chunks.values()]
     return Cells(source, form, list(chunks), columns, pa.array(numbers, pa.int64()), unit)
 
 
-def _text(value: Any) -> bytes:
-    """JSON can spell half a character, which a table cannot hold."""
-    return cell_text(value).encode("utf-8", "backslashreplace")
+def _strings(texts: list[str]) -> pa.Array:
+    try:
+        return pa.array(texts, pa.string())
+    except UnicodeEncodeError:  # JSON can spell half a character, which a table cannot hold.
+        return pa.array([text.encode("utf-8", "backslashreplace") for text in texts], pa.string())
