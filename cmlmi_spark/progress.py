@@ -45,3 +45,14 @@ def _lines(title: str) -> Iterator[Report]:
             log.info("%s: %d%%", title, 100 * done // max(total, 1))
 
     yield report
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For a rehearsal, whose progress and warnings would otherwise show twice."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)

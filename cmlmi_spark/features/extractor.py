@@ -48,12 +48,18 @@ class Extractor:
     levels: tuple[int, ...]
     square_root: bool = False
     """Whether learners see the root of the values, as suits histograms and energies."""
+    standardise: bool = False
+    """Whether learners see every dimension at one variance."""
     gaussians: Gaussians | None = None
     """Set when the values are a packed mixture, which only Mix-Hier reads."""
     network: str | None = None
     """The setting that names its pretrained network."""
     version: int = 1
     """Raise it when the values change: stored features are named for it."""
+
+    @property
+    def is_vector(self) -> bool:
+        return self.gaussians is None
 
 
 def one_at_a_time(describe: Callable[[Picture, Sequence[int]], list[np.ndarray]]) -> Extract:

@@ -10,9 +10,7 @@ RELATIVE_WIDTH = 1 / (3 * np.sqrt(2 * np.log(2)))
 MARGIN = 8
 
 
-def gabor_magnitudes(
-    planes: np.ndarray, scales: tuple[tuple[float, int], ...]
-) -> list[np.ndarray]:
+def gabor_magnitudes(planes: np.ndarray, scales: tuple[tuple[float, int], ...]) -> list[np.ndarray]:
     """Each filter's response, sampled as coarsely as its bandwidth allows.
 
     A response holds only the frequencies round its filter's, and moving those to the origin
@@ -34,7 +32,9 @@ def gabor_magnitudes(
 
 
 @cache
-def _filters(side: int, frequency: float, n_orientations: int) -> tuple[np.ndarray, np.ndarray, int]:
+def _filters(
+    side: int, frequency: float, n_orientations: int
+) -> tuple[np.ndarray, np.ndarray, int]:
     """Which frequencies each filter keeps, their gains, and the pixels between two samples."""
     deviation = RELATIVE_WIDTH * frequency
     step = next(step for step in (4, 2, 1) if 5 * deviation * step <= 1 or step == 1)

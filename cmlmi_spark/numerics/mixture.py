@@ -16,6 +16,12 @@ class Mixture(NamedTuple):
     moments: np.ndarray
     """(n_components, n_statistics)"""
 
+    def coefficients(self, family: Gaussians) -> np.ndarray:
+        """As `Gaussians.coefficients`, with each component's weight counted in."""
+        coefficients = family.coefficients(self.moments)
+        coefficients[:, 0] += np.log(self.weights)
+        return coefficients
+
     def packed(self) -> np.ndarray:
         """One vector, with each weight in place of its component's constant moment."""
         return np.hstack([self.weights[:, None], self.moments[:, 1:]]).ravel()
@@ -42,9 +48,8 @@ def fit_mixture(
     for stride, n_steps in schedule:
         statistics = family.statistics(samples[:, ::stride])
         for _ in range(n_steps):
-            coefficients = family.coefficients(mixture.moments)
-            coefficients[:, 0] += np.log(mixture.weights)
-            mixture = _maximise(softmax(coefficients @ statistics), statistics, family)
+            responsibilities = softmax(mixture.coefficients(family) @ statistics)
+            mixture = _maximise(responsibilities, statistics, family)
     return mixture
 
 

@@ -1,0 +1,43 @@
+"""`cmlmi audit`"""
+
+import click
+
+from cmlmi_spark.cli import options
+from cmlmi_spark.cli.output import print_csv, print_json, print_table
+
+COLUMNS = ["image", "word", "problem", "probability"]
+
+
+@click.command()
+@options.workspace
+@click.option("--problem", type=click.Choice(["missing", "wrong"]), help="Only this kind.")
+@click.option(
+    "--limit",
+    type=click.IntRange(min=1),
+    default=50,
+    show_default=True,
+    metavar="N",
+    help="At most this many of each kind.",
+)
+@options.output_format
+def command(location: str, problem: str | None, limit: int, output_format: str) -> None:
+    """List the training tags that are most likely missing, and then those most likely wrong.
+
+    Each probability comes from a model that never saw the image.
+
+    \b
+    Examples:
+      cmlmi audit -w workspace
+      cmlmi audit -w workspace --problem missing --limit 500 --format csv > review.csv
+    """
+    from cmlmi_spark.evaluation.suggestions import read_suggestions
+    from cmlmi_spark.workspace.versions import Workspace
+
+    problems = [problem] if problem else ["missing", "wrong"]
+    suggestions = read_suggestions(Workspace.at(location), problems, limit)
+    if output_format == "jsonl":
+        for suggestion in suggestions:
+            print_json(suggestion)
+    else:
+        rows = ([suggestion[column] for column in COLUMNS] for suggestion in suggestions)
+        (print_csv if output_format == "csv" else print_table)(COLUMNS, rows)

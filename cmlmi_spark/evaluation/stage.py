@@ -1,0 +1,138 @@
+"""Measuring a model on labelled images that it did not learn from."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from cmlmi_spark.collection.words import word_key
+from cmlmi_spark.evaluation.measures import first_words, measure
+from cmlmi_spark.features.regions import box_of
+from cmlmi_spark.features.registry import feature_store
+from cmlmi_spark.models.calibration.sample import held_out_batches
+from cmlmi_spark.models.learning.examples import TAGGED, incidence, informative
+from cmlmi_spark.models.learning.parts import Part, Piece, divide, locate, read_part
+from cmlmi_spark.models.learning.runner import Runner
+from cmlmi_spark.models.model import Model, load_model
+from cmlmi_spark.models.scorer import Prediction
+from cmlmi_spark.models.training import Trained
+from cmlmi_spark.storage import Folder
+from cmlmi_spark.workspace.arrays import read_bundle, write_bundle
+from cmlmi_spark.workspace.versions import unique_name
+
+TOP_IMAGES = 6
+
+Predict = Callable[[Part], Iterator[tuple[np.ndarray, Prediction]]]
+
+
+class Truth(NamedTuple):
+    contents: np.ndarray
+    tags: sparse.csr_array
+    """(n_images, n_words)"""
+
+
+def evaluate_on_labels(
+    runner: Runner, workspace: Folder, model: Model, labels: pa.Table
+) -> dict[str, Any] | None:
+    """None when these rows have none of the model's words."""
+    rows = informative(labels)
+    rows = rows.filter(rows["complete"]).sort_by("content")[: model.settings.evaluation_images]
+    spelling = {word_key(word, model.keep_case): word for word in model.words}
+    used = pc.unique(pc.list_flatten(rows["tags"])).to_pylist()
+    as_used = {spelling.get(word_key(word, model.keep_case)): word for word in used}
+    words = [as_used.get(word, word) for word in model.words]
+    tags = incidence(rows["tags"], np.arange(len(rows)), words, (len(rows), len(words)))
+    if not tags.nnz:
+        return None
+    truth = Truth(np.array(rows["content"].to_pylist(), "S"), tags)
+    pieces = locate(feature_store(workspace, model.features), truth.contents)
+    predict = partial(_predict_with_model, workspace, model.folder)
+    return {"source": "test", **_evaluate(runner, workspace, model, truth, pieces, predict)}
+
+
+def evaluate_out_of_fold(
+    runner: Runner, workspace: Folder, model: Model, trained: Trained
+) -> dict[str, Any]:
+    job = trained.job
+    count = min(job.n_complete, job.settings.evaluation_images)
+    truth = Truth(np.array(job.examples.contents[:count]), job.examples.marks[:count] == TAGGED)
+    pieces = [piece.keeping(piece.rows < count) for piece in trained.pieces]
+    predict = partial(_predict_held_out, Trained(job, [], trained.scorers))
+    return {"source": "out-of-fold", **_evaluate(runner, workspace, model, truth, pieces, predict)}
+
+
+def _predict_with_model(
+    workspace: Folder, folder: Folder, part: Part
+) -> Iterator[tuple[np.ndarray, Prediction]]:
+    model = load_model(folder)
+    store = feature_store(workspace, model.features)
+    for rows, features in read_part(store, part, model.views, model.batch_size):
+        yield rows, model.predict(features)
+
+
+def _predict_held_out(trained: Trained, part: Part) -> Iterator[tuple[np.ndarray, Prediction]]:
+    for rows, features, scorer in held_out_batches(trained.job, trained.scorers, part):
+        yield rows, scorer.predict(features)
+
+
+def _evaluate(
+    runner: Runner,
+    workspace: Folder,
+    model: Model,
+    truth: Truth,
+    pieces: Sequence[Piece],
+    predict: Predict,
+) -> dict[str, Any]:
+    """Scores pass from task to task through files, so that the driver never holds them."""
+    name = f"work/{unique_name()}"
+    scratch = workspace.child(name)
+    score = partial(_score_part, scratch, predict, truth.tags.sum(axis=0) > 0)
+    try:
+        files = runner.map("Tagging for the evaluation", score, divide(pieces, runner.n_cores))
+        summarise = partial(_summarise, scratch, model.folder, truth)
+        return runner.map("Measuring", summarise, [[it for part in files for it in part]])[0]
+    finally:
+        workspace.delete(name)
+
+
+def _score_part(scratch: Folder, predict: Predict, is_judged: np.ndarray, part: Part) -> list[str]:
+    files = []
+    for rows, prediction in predict(part):
+        files.append(f"{part.number}-{len(files)}.npz")
+        arrays = {
+            "rows": rows,
+            "probabilities": prediction.probabilities,
+            "given": first_words(prediction.distinctiveness, is_judged),
+            "regions": prediction.regions,
+        }
+        write_bundle(scratch, files[-1], arrays)
+    return files
+
+
+def _summarise(scratch: Folder, folder: Folder, truth: Truth, files: list[str]) -> dict[str, Any]:
+    model, is_true = load_model(folder), truth.tags.toarray()
+    whole: dict[str, np.ndarray] = {}
+    for file in files:
+        part = read_bundle(scratch, file)
+        rows = part.pop("rows")
+        for name, values in part.items():
+            if name not in whole:
+                whole[name] = np.empty((len(is_true), values.shape[1]), values.dtype)
+            whole[name][rows] = values
+    result = measure(model.words, whole["probabilities"], whole["given"], is_true)
+    for entry, word in zip(result["per_word"], np.flatnonzero(is_true.any(axis=0)), strict=True):
+        entry["examples"] = model.examples[word]
+        entry["top"] = [
+            {
+                "content": truth.contents[row].decode(),
+                "probability": float(whole["probabilities"][row, word]),
+                "box": box_of(whole["regions"][row, word]),
+                "right": bool(is_true[row, word]),
+            }
+            for row in np.argsort(-whole["probabilities"][:, word], kind="stable")[:TOP_IMAGES]
+        ]
+    return result

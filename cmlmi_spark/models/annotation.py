@@ -1,0 +1,63 @@
+"""Tagging the files and folders that a user names."""
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pyarrow import fs
+
+from cmlmi_spark.collection.decoding import UnreadableImage
+from cmlmi_spark.collection.listing import list_images, read_image
+from cmlmi_spark.errors import InputError
+from cmlmi_spark.features.extraction import decode
+from cmlmi_spark.models.model import Model
+from cmlmi_spark.models.tagging import Tag, TagChoice, tag_images
+from cmlmi_spark.progress import log
+from cmlmi_spark.storage import Folder
+
+IMAGES_A_BATCH = 64
+
+
+class File(NamedTuple):
+    shown: str
+    """As the user gave it."""
+    folder: Folder
+    name: str
+
+
+def find_files(paths: Sequence[str]) -> list[File]:
+    files = []
+    for path in paths:
+        place = Folder.at(path)
+        if not place.exists():
+            raise InputError(f"There is no file or folder {path}: check its name.")
+        if place.info().type == fs.FileType.Directory:
+            names = list_images(place)["image"].to_pylist()
+            if not names:
+                raise InputError(f"{path} holds no images: name a folder that does.")
+            files += [File(posixpath.join(path, name), place, name) for name in names]
+        else:
+            parent, name = posixpath.split(place.location)
+            files.append(File(path, Folder(parent), name))
+    return files
+
+
+def annotate(
+    model: Model, files: Sequence[File], choice: TagChoice
+) -> Iterator[tuple[str, list[Tag]]]:
+    """A file that cannot be read is skipped with a warning, unless none can be."""
+    n_tagged = 0
+    for start in range(0, len(files), IMAGES_A_BATCH):
+        names, images = [], []
+        for file in files[start : start + IMAGES_A_BATCH]:
+            try:
+                images.append(decode(read_image(file.folder, file.name), model.features, file.name))
+                names.append(file.shown)
+            except UnreadableImage as error:
+                if len(files) == 1:
+                    raise InputError(f"Cannot tag {file.shown}: {error}") from error
+                log.warning("Skipped %s: %s", file.shown, error)
+        n_tagged += len(names)
+        yield from zip(names, tag_images(model, images, choice), strict=True)
+    if not n_tagged:
+        raise InputError("None of these files is an image that can be read.")

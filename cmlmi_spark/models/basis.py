@@ -1,0 +1,91 @@
+"""The bounded basis over which every word is expressed: the features, and some landmarks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cmlmi_spark.features.registry import extractor, views
+from cmlmi_spark.numerics.kernels import gaussian, squared_distances
+from cmlmi_spark.settings.features import FeatureSettings
+from cmlmi_spark.workspace.arrays import Arrays
+from cmlmi_spark.workspace.feature_store import Features, View
+
+
+def vector_views(settings: FeatureSettings) -> list[View]:
+    """The views that kernels apply to."""
+    return [view for view in views(settings) if extractor(view.extractor).is_vector]
+
+
+def rooted(view: View, values: np.ndarray) -> np.ndarray:
+    return np.sqrt(values) if extractor(view.extractor).square_root else values
+
+
+@dataclass(frozen=True)
+class Basis:
+    arrays: Arrays
+    gamma: float
+
+    def points(self, view: View, values: np.ndarray) -> np.ndarray:
+        """Centred, and scaled to a mean squared norm of 1."""
+        return (rooted(view, values) - self.arrays[f"{view}.centre"]) * self.arrays[f"{view}.scale"]
+
+    def landmarks(self, view: View) -> np.ndarray:
+        return self.arrays[f"{view}.landmarks"]
+
+    def embed_regions(self, view: View, points: np.ndarray) -> np.ndarray:
+        """Coordinates in which a linear machine is a kernel machine.
+
+        points: (n_images, n_regions, n_dimensions). The last coordinate is a constant.
+        """
+        flat = points.reshape(-1, points.shape[2])
+        kernel = gaussian(squared_distances(flat, self.landmarks(view)), self.gamma)
+        embedded = with_constant(kernel @ self.arrays[f"{view}.whitening"], flat)
+        return embedded.reshape(*points.shape[:2], embedded.shape[1])
+
+
+def with_constant(*blocks: np.ndarray) -> np.ndarray:
+    return np.hstack([*blocks, np.ones((len(blocks[0]), 1), np.float32)])
+
+
+class Batch:
+    """Some images, and what several learners compute of them."""
+
+    def __init__(self, features: Features, basis: Basis) -> None:
+        self.features, self.basis = features, basis
+        self._points: dict[View, np.ndarray] = {}
+        self._distances: dict[View, np.ndarray] = {}
+        self._embeddings: dict[View, np.ndarray] = {}
+
+    def __len__(self) -> int:
+        return len(next(iter(self.features.values())))
+
+    def points(self, view: View) -> np.ndarray:
+        """(n_images, n_regions, n_dimensions)"""
+        if view not in self._points:
+            self._points[view] = self.basis.points(view, self.features[view])
+        return self._points[view]
+
+    def distances(self, view: View) -> np.ndarray:
+        """From each whole image to each landmark, squared."""
+        if view not in self._distances:
+            landmarks = self.basis.landmarks(view)
+            self._distances[view] = squared_distances(self.points(view)[:, 0], landmarks)
+        return self._distances[view]
+
+    def embedding(self, view: View) -> np.ndarray:
+        """(n_images, n_regions, n_coordinates); a word's weights give its scores from these."""
+        if view not in self._embeddings:
+            points = self.points(view)
+            if view.level == 1:
+                kernel = gaussian(self.distances(view), self.basis.gamma)
+                self._embeddings[view] = with_constant(kernel, points[:, 0])[:, None]
+            else:
+                self._embeddings[view] = self.basis.embed_regions(view, points)
+        return self._embeddings[view]
+
+    def joint_embedding(self, whole_views: Sequence[View]) -> np.ndarray:
+        """As `embedding`, for several views taken as one: (n_images, n_coordinates)."""
+        distances = sum(map(self.distances, whole_views[1:]), self.distances(whole_views[0]))
+        kernel = gaussian(distances, self.basis.gamma / len(whole_views))
+        return with_constant(kernel, *(self.points(view)[:, 0] for view in whole_views))

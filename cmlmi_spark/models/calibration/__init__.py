@@ -1,0 +1,1 @@
+"""From scores to probabilities and thresholds, by out-of-fold evidence."""

@@ -1,0 +1,103 @@
+"""Labelled images as arrays, in an order that follows from their content alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from cmlmi_spark.numerics.seeds import digest, scramble
+from cmlmi_spark.workspace.arrays import Arrays
+
+TAGGED, REJECTED = 1, -1
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Complete rows come first and are shuffled, so any prefix of them is a fair sample."""
+
+    contents: np.ndarray
+    """(n_examples,) digests, as bytes."""
+    complete: np.ndarray
+    """Whether a word that is not among its tags counts against the image."""
+    folds: np.ndarray
+    marks: sparse.csr_array
+    """(n_examples, n_words) of TAGGED and REJECTED."""
+
+    def __len__(self) -> int:
+        return len(self.contents)
+
+    def labels(self, rows: np.ndarray) -> np.ndarray:
+        """(n_rows, n_words) of 1, -1, and 0 where nobody said."""
+        marks = self.marks[rows].toarray()
+        return np.where((marks == 0) & self.complete[rows, None], np.int8(-1), marks)
+
+    def counts(self, without_fold: int | None = None) -> np.ndarray:
+        """How many examples have each word."""
+        marks = self.marks.tocoo()
+        counted = (marks.data == TAGGED) & (self.folds[marks.row] != without_fold)
+        return np.bincount(marks.col[counted], minlength=self.marks.shape[1])
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {
+            "contents": self.contents,
+            "complete": self.complete,
+            "folds": self.folds,
+            "marks": self.marks.data,
+            "words": self.marks.indices,
+            "starts": self.marks.indptr,
+            "shape": np.array(self.marks.shape),
+        }
+
+    @classmethod
+    def load(cls, arrays: Arrays) -> "Examples":
+        parts = arrays["marks"], arrays["words"], arrays["starts"]
+        marks = sparse.csr_array(parts, shape=tuple(arrays["shape"]))
+        return cls(arrays["contents"], arrays["complete"], arrays["folds"], marks)
+
+
+def informative(labels: pa.Table) -> pa.Table:
+    """The rows that say something. One that only rejects words says nothing of the others."""
+    has_tags = pc.greater(pc.list_value_length(labels["tags"]), 0)
+    rejects = pc.greater(pc.list_value_length(labels["rejected"]), 0)
+    complete = pc.and_(labels["complete"], has_tags)
+    labels = labels.set_column(labels.schema.get_field_index("complete"), "complete", complete)
+    return labels.filter(pc.or_(has_tags, rejects))
+
+
+def gather_examples(labels: pa.Table, words: Sequence[str], n_folds: int, seed: int) -> Examples:
+    """Copies of an image become one example, so that none is on both sides of a fold."""
+    images = labels.group_by("content").aggregate([("complete", "any"), ("group", "min")])
+    contents = images["content"].to_pylist()
+    complete = images["complete_any"].to_numpy()
+    order = np.lexsort((np.array(contents, "S"), _shuffle_keys(contents, seed), ~complete))
+    images = images.take(order)
+    rows = pc.index_in(labels["content"], images["content"].combine_chunks()).to_numpy()
+    shape = len(images), len(words)
+    tagged = incidence(labels["tags"], rows, words, shape)
+    rejected = incidence(labels["rejected"], rows, words, shape)
+    marks = ((tagged > rejected).astype(np.int8) - rejected.astype(np.int8)).tocsr()
+    marks.sort_indices()
+    groups = pc.coalesce(images["group_min"], images["content"]).to_pylist()
+    places = np.unique(_shuffle_keys(groups, seed + 1), return_inverse=True)[1]
+    if places.max(initial=0) == 0:
+        # One group cannot be held out from itself.
+        places = np.arange(len(groups))
+    folds = (places % n_folds).astype(np.int8)
+    return Examples(np.array(contents, "S")[order], complete[order], folds, marks)
+
+
+def _shuffle_keys(names: Sequence[str], seed: int) -> np.ndarray:
+    return scramble(np.array([digest(name) for name in names], np.uint64) ^ np.uint64(seed))
+
+
+def incidence(
+    lists: pa.ChunkedArray, rows: np.ndarray, words: Sequence[str], shape: tuple[int, int]
+) -> sparse.csr_array:
+    lists = lists.combine_chunks()
+    columns = pc.index_in(lists.flatten(), pa.array(words, pa.string())).fill_null(-1).to_numpy()
+    known = columns >= 0
+    places = rows[pc.list_parent_indices(lists).to_numpy()[known]], columns[known]
+    return sparse.csr_array((np.ones(known.sum(), bool), places), shape=shape)

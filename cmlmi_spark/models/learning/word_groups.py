@@ -1,0 +1,149 @@
+"""Training word by word: each group of words is sent its own examples, and no others."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from cmlmi_spark.models.learning.examples import REJECTED, TAGGED
+from cmlmi_spark.models.learning.job import Job
+from cmlmi_spark.models.learning.parts import Part, Piece, divide
+from cmlmi_spark.models.learning.runner import GroupRow, Runner
+from cmlmi_spark.workspace.arrays import read_bundle, write_bundle
+from cmlmi_spark.workspace.feature_store import Features, View
+
+MOST_WORDS_A_GROUP = 32
+MOST_EXAMPLES_A_GROUP = 2000
+
+
+class Word(NamedTuple):
+    number: int
+    name: str
+    rows: np.ndarray
+    """The examples that were sent for it, in order."""
+    features: Features
+    """Of those examples; empty when there are none."""
+
+
+WordFits = list[dict[str, np.ndarray]]
+"""For each of the job's fits, arrays that are joined to the other words' on their first axis."""
+
+
+@dataclass(frozen=True)
+class WordLearner:
+    name: str
+    views: Sequence[View]
+    fit: Callable[[Job, Word], WordFits]
+    first_sent: int
+    """Examples before this one are in the pool, which each worker has already."""
+
+
+def train_words(
+    title: str, job: Job, runner: Runner, pieces: Sequence[Piece], learner: WordLearner
+) -> None:
+    if job.is_done(learner.name):
+        return
+    chosen = _chosen_examples(job)
+    groups = _group_words(np.diff(chosen.indptr))
+    finished = {entry.base_name for entry in job.work.entries(learner.name)}
+    waiting = [number for number in range(len(groups)) if f"{number}.npz" not in finished]
+    job.arrays("chosen").update({"rows": chosen.indices, "starts": chosen.indptr})
+    if waiting:
+        parts = divide(pieces, 2 * runner.n_cores)
+        rows_of = partial(_group_rows, job, learner, {it: groups[it] for it in waiting})
+        runner.by_group(title, rows_of, parts, partial(_fit_group, job, learner, groups), waiting)
+    runner.map("Joining the words", partial(_join, job, learner.name, len(groups)), job.fits)
+    job.mark_done(learner.name)
+    job.work.delete(learner.name)
+
+
+def _chosen_examples(job: Job) -> sparse.csc_array:
+    """Each word's first positives and first rejections, up to the cap."""
+    marks = job.examples.marks[:, : job.n_learned].tocsc()
+    marks.sort_indices()
+    for word in range(job.n_learned):
+        column = marks.data[marks.indptr[word] : marks.indptr[word + 1]]
+        for mark in (TAGGED, REJECTED):
+            column[np.flatnonzero(column == mark)[job.settings.max_positives :]] = 0
+    marks.eliminate_zeros()
+    return marks
+
+
+def _group_words(counts: np.ndarray) -> list[range]:
+    """Runs of words; a small vocabulary gets small runs, so that every core has some."""
+    most_words = min(max(len(counts) // 32, 1), MOST_WORDS_A_GROUP)
+    starts, n_examples = [0], 0
+    for word, count in enumerate(counts):
+        is_full = word - starts[-1] == most_words or n_examples + count > MOST_EXAMPLES_A_GROUP
+        if is_full and word > starts[-1]:
+            starts.append(word)
+            n_examples = 0
+        n_examples += count
+    return list(map(range, starts, [*starts[1:], len(counts)]))
+
+
+def _examples_of(job: Job, words: range) -> list[np.ndarray]:
+    chosen = job.arrays("chosen")
+    return [chosen["rows"][chosen["starts"][it] : chosen["starts"][it + 1]] for it in words]
+
+
+def _group_rows(
+    job: Job, learner: WordLearner, groups: dict[int, range], part: Part
+) -> Iterator[GroupRow]:
+    here = np.concatenate([piece.rows for piece in part.pieces])
+    groups_of: dict[int, list[int]] = {}
+    for group, words in groups.items():
+        for row in np.intersect1d(np.concatenate(_examples_of(job, words)), here).tolist():
+            groups_of.setdefault(row, []).append(group)
+    for piece in part.pieces:
+        piece = piece.keeping(np.array([row in groups_of for row in piece.rows.tolist()], bool))
+        sent = piece.keeping(piece.rows >= learner.first_sent)
+        packed = {}
+        if len(sent.rows):
+            features = job.store.read(sent.shard, sent.contents.astype(str).tolist(), learner.views)
+            for place, row in enumerate(sent.rows.tolist()):
+                packed[row] = _pack([features[view][place] for view in learner.views])
+        for row in piece.rows.tolist():
+            yield from ((group, row, packed.get(row, b"")) for group in groups_of[row])
+
+
+def _pack(arrays: Sequence[np.ndarray]) -> bytes:
+    shapes = np.array([array.shape for array in arrays], np.int32)
+    return b"".join(it.tobytes() for it in (shapes, *arrays))
+
+
+def _unpack(packed: Sequence[bytes], views: Sequence[View]) -> Features:
+    if not packed:
+        return {}
+    table = np.frombuffer(b"".join(packed), np.float32).reshape(len(packed), -1)
+    shapes = table[0, : 2 * len(views)].view(np.int32).reshape(-1, 2)
+    blocks = np.split(table[:, shapes.size :], np.cumsum(shapes.prod(axis=1))[:-1], axis=1)
+    return {
+        view: block.reshape(len(packed), *shape)
+        for view, block, shape in zip(views, blocks, shapes, strict=True)
+    }
+
+
+def _fit_group(
+    job: Job, learner: WordLearner, groups: Sequence[range], group: int, packed: dict[int, bytes]
+) -> None:
+    words = []
+    for number, rows in zip(groups[group], _examples_of(job, groups[group]), strict=True):
+        rows = rows[rows >= learner.first_sent]
+        features = _unpack([packed[row] for row in rows.tolist()], learner.views)
+        words.append(learner.fit(job, Word(number, job.words[number], rows, features)))
+    arrays = {
+        f"{fit}/{name}": np.concatenate([word[fit][name] for word in words])
+        for fit in job.fits
+        for name in words[0][fit]
+    }
+    write_bundle(job.work, f"{learner.name}/{group}.npz", arrays)
+
+
+def _join(job: Job, learner: str, n_groups: int, fit: int) -> None:
+    groups = [read_bundle(job.work, f"{learner}/{it}.npz", f"{fit}/") for it in range(n_groups)]
+    for name in list(groups[0]):
+        job.weights(fit)[name] = np.concatenate([group.pop(name) for group in groups])

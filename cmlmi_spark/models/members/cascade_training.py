@@ -1,0 +1,101 @@
+"""Algorithm 1 of the cascade's paper, for one word."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+from scipy.optimize import nnls
+
+from cmlmi_spark.models.learning.job import Job
+from cmlmi_spark.models.learning.parts import Piece
+from cmlmi_spark.models.learning.runner import Runner
+from cmlmi_spark.models.learning.word_groups import Word, WordFits, WordLearner, train_words
+from cmlmi_spark.models.members.weak_classifiers import (
+    WordProblem,
+    fit_image_svms,
+    fit_region_misvms,
+)
+from cmlmi_spark.numerics.seeds import generator
+from cmlmi_spark.workspace.feature_store import View
+
+# What a word with too few examples to judge by gives to the levels before the newest.
+EARLIER_SHARE = 0.8
+LEAST_EARLIER_SHARE = 0.01
+
+
+def train_cascades(job: Job, runner: Runner, pieces: Sequence[Piece], views: list[View]) -> None:
+    learner = WordLearner("cascade", views, partial(fit_cascade, views), job.n_pool)
+    train_words("Training cascades", job, runner, pieces, learner)
+
+
+def fit_cascade(views: Sequence[View], job: Job, word: Word) -> WordFits:
+    settings = job.settings.cascade
+    problem = WordProblem.of(job, word)
+    random = generator(job.settings.seed, word.name)
+    labels = problem.labels
+    is_negative = labels < 0
+    n_positive = int((labels > 0).sum())
+    trust = n_positive / (n_positive + settings.prior_examples)
+
+    theta = np.ones(is_negative.sum())
+    scores: np.ndarray | None = None
+    alphas = np.zeros(0)
+    weights = {}
+    for level, at_level in groupby(views, key=lambda view: view.level):
+        if level == 1:
+            fit_view = partial(fit_image_svms, job, problem)
+        else:
+            negatives = np.flatnonzero(is_negative)[draw(theta, settings.negative_bags, random)]
+            positives = np.flatnonzero(labels > 0)[: settings.positive_bags]
+            rejected = problem.rejected[: settings.negative_bags]
+            bags = np.unique(np.concatenate([positives, negatives, rejected]))
+            fit_view = partial(fit_region_misvms, job, problem, bags=bags)
+        columns = [] if scores is None else [scores]
+        for view in at_level:
+            weights[f"cascade.{view}"], held_out_scores = fit_view(view)
+            columns.append(held_out_scores)
+        shares = fuse(np.column_stack(columns), labels, scores is not None, trust)
+        alphas = shares if scores is None else np.concatenate([alphas * shares[0], shares[1:]])
+        scores = np.column_stack(columns) @ shares
+        if settings.negatives == "rank":
+            theta = reweight_by_rank(theta, scores, is_negative)
+    shared = {"cascade.alphas": alphas[None].astype(np.float32)}
+    return [{name: it[fit, None] for name, it in weights.items()} | shared for fit in job.fits]
+
+
+def draw(theta: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Sample without replacement in proportion to `theta` (line 7), by exponential races."""
+    return np.argsort(random.exponential(size=len(theta)) / theta)[:count]
+
+
+def reweight_by_rank(theta: np.ndarray, scores: np.ndarray, is_negative: np.ndarray) -> np.ndarray:
+    """Lines 18-19: divide each negative's weight by its place among all the scores.
+
+    theta: (n_negatives,); scores, is_negative: (n_images,)
+    """
+    ranks = np.empty(len(scores))
+    ranks[np.argsort(-scores, kind="stable")] = np.arange(1, len(scores) + 1)
+    theta = theta / ranks[is_negative]
+    return theta / theta.sum()
+
+
+def fuse(scores: np.ndarray, labels: np.ndarray, has_earlier: bool, trust: float) -> np.ndarray:
+    """Lines 11-12: least squares with no negative weight, as shares that sum to 1.
+
+    Shares keep the result a margin, which one calibration can serve for every word; that
+    calibration also takes the place of the intercept. A rare word leans on default shares.
+
+    scores: (n_images, n_classifiers), with the earlier levels' first if `has_earlier`.
+    """
+    n_new = scores.shape[1] - has_earlier
+    default = np.full(scores.shape[1], (1 - EARLIER_SHARE * has_earlier) / n_new)
+    if has_earlier:
+        default[0] = EARLIER_SHARE
+    fitted = nnls(scores - scores.mean(axis=0), labels - labels.mean())[0]
+    if fitted.sum() < 1e-6:
+        return default
+    shares = trust * fitted / fitted.sum() + (1 - trust) * default
+    if has_earlier:
+        shares[0] = max(shares[0], LEAST_EARLIER_SHARE)
+    return shares / shares.sum()

@@ -1,0 +1,30 @@
+"""Which members make up each kind of model."""
+
+from cmlmi_spark.models.members.cascade import Cascade
+from cmlmi_spark.models.members.member import Member
+from cmlmi_spark.models.members.mixhier import MixHier, mixture_families
+from cmlmi_spark.models.members.ridge import Ridge
+from cmlmi_spark.settings.features import FeatureSettings
+from cmlmi_spark.settings.training import TrainingSettings
+
+MEMBERS: dict[str, type[Member]] = {
+    "cascade": Cascade,
+    "mixhier": MixHier,
+    "ridge": Ridge,
+}
+
+
+def member_names(features: FeatureSettings, settings: TrainingSettings, n_words: int) -> list[str]:
+    if settings.model != "fused":
+        return [settings.model]
+    names = ["cascade", "ridge"]
+    # Its scoring costs far more for each word than the others' does.
+    if mixture_families(features) and n_words <= settings.mixhier.most_words_in_fusion:
+        names.append("mixhier")
+    return names
+
+
+def make_members(
+    names: list[str], features: FeatureSettings, settings: TrainingSettings
+) -> tuple[Member, ...]:
+    return tuple(MEMBERS[name](features, settings) for name in names)

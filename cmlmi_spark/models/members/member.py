@@ -1,0 +1,41 @@
+"""The contract that every learner keeps."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cmlmi_spark.models.basis import Batch
+from cmlmi_spark.models.learning.job import Job
+from cmlmi_spark.models.learning.parts import Piece
+from cmlmi_spark.models.learning.runner import Runner
+from cmlmi_spark.settings.features import FeatureSettings
+from cmlmi_spark.settings.training import TrainingSettings
+from cmlmi_spark.workspace.arrays import Arrays
+from cmlmi_spark.workspace.feature_store import View
+
+
+@dataclass(frozen=True)
+class Evidence:
+    signals: dict[str, np.ndarray] = field(default_factory=dict)
+    """Each is (n_images, n_words): higher is likelier, on a scale that all words share."""
+    regions: np.ndarray | None = None
+    """(n_images, n_words) places in BOXES."""
+
+
+@dataclass(frozen=True)
+class Member(ABC):
+    features: FeatureSettings
+    settings: TrainingSettings
+
+    @property
+    @abstractmethod
+    def views(self) -> list[View]: ...
+
+    @abstractmethod
+    def train(self, job: Job, runner: Runner, pieces: Sequence[Piece]) -> None:
+        """Write `job.weights(fit)` for each of the job's fits."""
+
+    @abstractmethod
+    def score(self, weights: Arrays, batch: Batch) -> Evidence: ...

@@ -1,0 +1,101 @@
+"""Mix-Hier (Carneiro and Vasconcelos): a density for each word, from its images' mixtures."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cmlmi_spark.errors import InputError
+from cmlmi_spark.features.registry import extractor, views
+from cmlmi_spark.models.basis import Batch
+from cmlmi_spark.models.learning.examples import TAGGED
+from cmlmi_spark.models.learning.job import Job
+from cmlmi_spark.models.learning.parts import Piece
+from cmlmi_spark.models.learning.runner import Runner
+from cmlmi_spark.models.learning.word_groups import Word, WordFits, WordLearner, train_words
+from cmlmi_spark.models.members.member import Evidence, Member
+from cmlmi_spark.numerics.gaussians import Gaussians
+from cmlmi_spark.numerics.mixture import LOWEST_LOG, Mixture, reduce_mixtures
+from cmlmi_spark.numerics.seeds import generator
+from cmlmi_spark.settings.features import FeatureSettings
+from cmlmi_spark.workspace.arrays import Arrays
+from cmlmi_spark.workspace.feature_store import View
+
+
+def mixture_families(settings: FeatureSettings) -> dict[View, Gaussians]:
+    return {view: it for view in views(settings) if (it := extractor(view.extractor).gaussians)}
+
+
+class MixHier(Member):
+    """With several kinds of mixture, each has its own densities and gives its own signal."""
+
+    @property
+    def views(self) -> list[View]:
+        if not (families := mixture_families(self.features)):
+            raise InputError("Mix-Hier needs a mixture: add dct_mixture to features.extractors.")
+        return list(families)
+
+    def train(self, job: Job, runner: Runner, pieces: Sequence[Piece]) -> None:
+        learner = WordLearner("mixhier", self.views, fit_densities, first_sent=0)
+        train_words("Reducing mixtures", job, runner, pieces, learner)
+
+    def score(self, weights: Arrays, batch: Batch) -> Evidence:
+        signals = {}
+        for view, family in mixture_families(self.features).items():
+            components = Mixture.unpack(batch.features[view], family)
+            logs = expected_log_densities(weights, view, components.moments)
+            shape = len(logs), len(batch), -1
+            likelihoods = (logs * components.weights).reshape(shape).sum(axis=2).T
+            signals[view.extractor] = log_posterior(likelihoods)
+        return Evidence(signals)
+
+
+def fit_densities(job: Job, word: Word) -> WordFits:
+    settings = job.settings.mixhier
+    is_tagged = job.examples.marks[word.rows][:, [word.number]].toarray()[:, 0] == TAGGED
+    fits: WordFits = [{} for _ in job.fits]
+    for view, family in mixture_families(job.features).items():
+        for fit in job.fits:
+            mixtures = word.features[view][is_tagged & (job.examples.folds[word.rows] != fit)]
+            density = reduce_mixtures(
+                Mixture.unpack(mixtures, family),
+                family,
+                settings.components,
+                settings.virtual_samples,
+                settings.steps,
+                generator(job.settings.seed, word.name),
+            )
+            fits[fit] |= {
+                f"mixhier.{view}.sizes": np.array([len(density.weights)]),
+                f"mixhier.{view}.coefficients": density.coefficients(family),
+            }
+    return fits
+
+
+def expected_log_densities(weights: Arrays, view: View, moments: np.ndarray) -> np.ndarray:
+    """The log of each word's mixture of equation 11's brackets; -inf for a word with no example.
+
+    Given windows' statistics instead of components' moments, this is the paper's own rule.
+    moments: (n_components, n_statistics). Returns (n_words, n_components).
+    """
+    sizes, coefficients = weights[f"mixhier.{view}.sizes"], weights[f"mixhier.{view}.coefficients"]
+    result = np.full((len(sizes), len(moments)), -np.inf, np.float32)
+    columns, ends = np.ascontiguousarray(moments.T), np.cumsum(sizes)
+    for word in np.flatnonzero(sizes):
+        logs = coefficients[ends[word] - sizes[word] : ends[word]] @ columns
+        highest = logs.max(axis=0)
+        logs -= highest
+        np.exp(np.maximum(logs, LOWEST_LOG, out=logs), out=logs)
+        result[word] = highest + np.log(logs.sum(axis=0))
+    return result
+
+
+def log_posterior(likelihoods: np.ndarray) -> np.ndarray:
+    """Over equally likely words, so an image's words stay in their order of likelihood.
+
+    The far tail is compressed: one calibration has to fit it along with the near words.
+    likelihoods: (n_images, n_words), mean logs per window.
+    """
+    gaps = np.maximum(likelihoods, -1e4)
+    gaps -= gaps.max(axis=1, keepdims=True)
+    gaps -= np.log(np.exp(gaps).sum(axis=1, keepdims=True))
+    return -np.log1p(-gaps)

@@ -1,0 +1,127 @@
+"""Kernel ridge regression on all whole-image views at once: one solve for the whole vocabulary."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from cmlmi_spark.models.basis import Batch, vector_views, with_constant
+from cmlmi_spark.models.learning.examples import TAGGED
+from cmlmi_spark.models.learning.job import Job
+from cmlmi_spark.models.learning.parts import Part, Piece, divide, read_part
+from cmlmi_spark.models.learning.runner import Runner
+from cmlmi_spark.models.members.member import Evidence, Member
+from cmlmi_spark.numerics.kernels import gaussian, squared_distances, whitening
+from cmlmi_spark.numerics.ridge import dual_ridge_by_fold, solve_ridge
+from cmlmi_spark.workspace.arrays import Arrays, read_bundle, write_bundle
+from cmlmi_spark.workspace.feature_store import View
+
+# Summed statistics grow with the square of this.
+MOST_LINEAR_DIMENSIONS = 3072
+
+
+class Ridge(Member):
+    """Exact while the landmarks hold every example, and from summed statistics after that."""
+
+    @property
+    def views(self) -> list[View]:
+        return [view for view in vector_views(self.features) if view.level == 1]
+
+    def train(self, job: Job, runner: Runner, pieces: Sequence[Piece]) -> None:
+        if job.is_done("ridge"):
+            return
+        if job.n_complete <= min(job.n_pool, self.settings.kernel.landmarks):
+            runner.map("Solving the ridge", partial(_fit_exactly, job), [self.views])
+        else:
+            n_parts = -(-runner.n_cores // self.settings.folds)
+            shares = [
+                (fold, part)
+                for fold in job.fits[:-1]
+                for part in divide([_in_fold(job, it, fold) for it in pieces], n_parts)
+            ]
+            sums = runner.map("Summing for the ridge", partial(_sum, job, self.views), shares)
+            runner.map("Solving the ridge", partial(_solve, job, self.views, sums), job.fits)
+            job.work.delete("ridge")
+        job.mark_done("ridge")
+
+    def score(self, weights: Arrays, batch: Batch) -> Evidence:
+        return Evidence({"ridge": batch.joint_embedding(self.views) @ weights["ridge"].T})
+
+
+def _in_fold(job: Job, piece: Piece, fold: int) -> Piece:
+    return piece.keeping((job.examples.folds[piece.rows] == fold) & (piece.rows < job.n_complete))
+
+
+def _targets(job: Job, rows: np.ndarray) -> np.ndarray:
+    return (job.examples.marks[rows][:, : job.n_learned] == TAGGED).astype(np.float32)
+
+
+def _joint(points: Sequence[np.ndarray]) -> np.ndarray:
+    return np.hstack(points) / np.float32(len(points) ** 0.5)
+
+
+def _fit_exactly(job: Job, views: list[View]) -> None:
+    points = _joint([job.basis.landmarks(view) for view in views])
+    linear_weight = job.settings.ridge.linear_weight
+    gram = gaussian(squared_distances(points, points), job.basis.gamma)
+    gram += linear_weight * (points @ points.T) + 1
+    rows = np.arange(len(points))
+    held_out = [np.flatnonzero(job.examples.folds[rows] == fit) for fit in job.fits]
+    solutions = dual_ridge_by_fold(gram, _targets(job, rows), job.settings.ridge.penalty, held_out)
+    for fit, coefficients in zip(job.fits, solutions, strict=True):
+        on_features = coefficients.T @ points * np.float32(linear_weight / len(views) ** 0.5)
+        bias = coefficients.sum(axis=0)[:, None]
+        job.weights(fit)["ridge"] = np.hstack([coefficients.T, on_features, bias])
+
+
+class _Coordinates:
+    """Where the same kernel is a plain product: whitened landmarks, then scaled features."""
+
+    def __init__(self, job: Job, views: list[View]) -> None:
+        count, self.gamma = job.settings.ridge.landmarks, job.basis.gamma
+        self.landmarks = _joint([job.basis.landmarks(view)[:count] for view in views])
+        self.root = whitening(self._kernel(self.landmarks))
+        n_dimensions = self.landmarks.shape[1]
+        self.n_linear = n_dimensions if n_dimensions <= MOST_LINEAR_DIMENSIONS else 0
+        self.linear_scale = job.settings.ridge.linear_weight**0.5
+
+    def of(self, points: np.ndarray) -> np.ndarray:
+        linear = self.linear_scale * points[:, : self.n_linear]
+        return with_constant(self._kernel(points) @ self.root, linear).astype(np.float64)
+
+    def _kernel(self, points: np.ndarray) -> np.ndarray:
+        return gaussian(squared_distances(points, self.landmarks), self.gamma)
+
+
+def _sum(job: Job, views: list[View], share: tuple[int, Part]) -> tuple[int, str]:
+    fold, part = share
+    space = _Coordinates(job, views)
+    size = len(space.root) + space.n_linear + 1
+    products, targets = np.zeros((size, size)), np.zeros((job.n_learned, size))
+    for rows, features in read_part(job.store, part, views, at_least=2048):
+        points = _joint([job.basis.points(view, features[view])[:, 0] for view in views])
+        coordinates = space.of(points)
+        products += coordinates.T @ coordinates
+        targets += _targets(job, rows).T @ coordinates
+    name = f"ridge/{fold}-{part.number}.npz"
+    write_bundle(job.work, name, {"products": products, "targets": targets})
+    return fold, name
+
+
+def _solve(job: Job, views: list[View], sums: list[tuple[int, str]], fit: int) -> None:
+    space = _Coordinates(job, views)
+    size = len(space.root) + space.n_linear + 1
+    products, targets = np.zeros((size, size)), np.zeros((job.n_learned, size))
+    for fold, name in sums:
+        if fold != fit:
+            part = read_bundle(job.work, name)
+            products += part["products"]
+            targets += part["targets"]
+    solution = solve_ridge(products, targets.T, job.settings.ridge.penalty).T
+    n_used, n_landmarks = len(space.root), len(job.basis.landmarks(views[0]))
+    weights = np.zeros((job.n_learned, n_landmarks + space.landmarks.shape[1] + 1), np.float32)
+    weights[:, :n_used] = solution[:, :n_used] @ space.root.T
+    on_features = solution[:, n_used:-1] * space.linear_scale / len(views) ** 0.5
+    weights[:, n_landmarks : n_landmarks + space.n_linear] = on_features
+    weights[:, -1] = solution[:, -1]
+    job.weights(fit)["ridge"] = weights

@@ -1,0 +1,114 @@
+"""The cascade's classifiers for one word and one view, fitted once for each fold and once on all.
+
+Each function returns the weights, (n_fits, n_coordinates), and every image's score by the fit
+that did not see it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cmlmi_spark.models.learning.examples import REJECTED
+from cmlmi_spark.models.learning.job import Job
+from cmlmi_spark.models.learning.word_groups import Word
+from cmlmi_spark.numerics.kernels import gaussian, squared_distances
+from cmlmi_spark.numerics.misvm import Bags, fit_misvm
+from cmlmi_spark.numerics.svm import class_costs, solve_kernel_svm
+from cmlmi_spark.workspace.feature_store import Features, View
+
+
+@dataclass(frozen=True)
+class WordProblem:
+    """Its images are the pool, and then the word's own examples from outside the pool."""
+
+    labels: np.ndarray
+    folds: np.ndarray
+    rejected: np.ndarray
+    own_features: Features
+
+    @classmethod
+    def of(cls, job: Job, word: Word) -> "WordProblem":
+        rows = np.concatenate([np.arange(job.n_pool), word.rows])
+        marks = job.examples.marks[rows][:, [word.number]].toarray()[:, 0]
+        labels = np.where(marks > 0, 1, -1).astype(np.float32)
+        rejected = np.flatnonzero(marks == REJECTED)
+        return cls(labels, job.examples.folds[rows], rejected, word.features)
+
+    def held_out(self, scores: np.ndarray) -> np.ndarray:
+        """scores: (n_fits, n_images)"""
+        return scores[self.folds, np.arange(len(self.folds))]
+
+
+def fit_image_svms(job: Job, problem: WordProblem, view: View) -> tuple[np.ndarray, np.ndarray]:
+    settings, linear_weight = job.settings.cascade, job.settings.kernel.linear_weight
+    shared, points = job.pool[f"{view}.gram"], job.pool[f"{view}.points"]
+    own_points, own_expansions, own_rows = _own_kernel(job, problem, view)
+    blocks = shared, own_rows, np.ascontiguousarray(own_rows[:, : len(shared)].T)
+
+    def solve(fit: int, start: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        costs = class_costs(
+            problem.labels * (problem.folds != fit), settings.cost, settings.balance
+        )
+        return solve_kernel_svm(*blocks, problem.labels, costs, *start)
+
+    zeros = np.zeros_like(problem.labels)
+    final = solve(job.fits[-1], (zeros, zeros))
+    solutions = [*(solve(fold, final) for fold in job.fits[:-1]), final]
+    coefficients, scores = map(np.array, zip(*solutions, strict=True))
+
+    n_landmarks = own_expansions.shape[1]
+    in_pool, own = coefficients[:, : len(shared)], coefficients[:, len(shared) :]
+    on_landmarks = in_pool[:, :n_landmarks] + own @ own_expansions
+    if len(shared) > n_landmarks:
+        on_landmarks += in_pool[:, n_landmarks:] @ job.pool[f"{view}.expansions"]
+    support = np.flatnonzero(in_pool.any(axis=0))
+    on_features = linear_weight * (in_pool[:, support] @ points[support] + own @ own_points)
+    bias = coefficients.sum(axis=1, keepdims=True)
+    return np.hstack([on_landmarks, on_features, bias]), problem.held_out(scores)
+
+
+def _own_kernel(
+    job: Job, problem: WordProblem, view: View
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The word's own examples as points, as sums of landmarks, and as rows of the kernel."""
+    landmarks, pool = job.basis.landmarks(view), job.pool[f"{view}.points"]
+    if not problem.own_features:
+        none = np.zeros((0, len(pool)), np.float32)
+        return pool[:0], none[:, : len(landmarks)], none
+    points = job.basis.points(view, problem.own_features[view])[:, 0]
+    kernel = gaussian(squared_distances(points, landmarks), job.basis.gamma)
+    expansions = kernel @ job.pool[f"{view}.inverse"]
+    rows = np.hstack([kernel, kernel @ job.pool[f"{view}.expansions"].T, kernel @ expansions.T])
+    rows += job.settings.kernel.linear_weight * np.hstack([points @ pool.T, points @ points.T]) + 1
+    return points, expansions, rows
+
+
+def fit_region_misvms(
+    job: Job, problem: WordProblem, view: View, bags: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """bags: the images to learn from, in order."""
+    settings = job.settings.cascade
+    pool = job.pool[f"{view}.embedding"]
+    own = pool[:0]
+    if problem.own_features:
+        own = job.basis.embed_regions(view, job.basis.points(view, problem.own_features[view]))
+    n_regions, n_coordinates = pool.shape[1:]
+    chosen = np.concatenate(
+        [pool[bags[bags < len(pool)]], own[bags[bags >= len(pool)] - len(pool)]]
+    )
+    chosen_bags = Bags.of(chosen.reshape(-1, n_coordinates), np.full(len(bags), n_regions))
+    labels, folds = problem.labels[bags], problem.folds[bags]
+    weights = np.array(
+        [
+            fit_misvm(
+                chosen_bags,
+                labels * (folds != fit),
+                settings.region_cost,
+                settings.balance,
+                settings.max_rounds,
+            )
+            for fit in job.fits
+        ]
+    )
+    scores = np.vstack([it.reshape(-1, n_coordinates) @ weights.T for it in (pool, own)])
+    return weights, problem.held_out(scores.reshape(-1, n_regions, len(weights)).max(axis=1).T)

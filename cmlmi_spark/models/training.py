@@ -1,0 +1,101 @@
+"""Training, from labels and stored features to a model's folder."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cmlmi_spark.errors import InputError
+from cmlmi_spark.features.registry import extractor, feature_store
+from cmlmi_spark.models.calibration.sample import score_examples
+from cmlmi_spark.models.calibration.stage import calibrate_model
+from cmlmi_spark.models.learning.examples import Examples, gather_examples, informative
+from cmlmi_spark.models.learning.job import Job
+from cmlmi_spark.models.learning.parts import Piece, locate
+from cmlmi_spark.models.learning.pool import build_pool
+from cmlmi_spark.models.learning.runner import Runner
+from cmlmi_spark.models.learning.vocabulary import choose_words
+from cmlmi_spark.models.members.kinds import make_members, member_names
+from cmlmi_spark.models.scorer import Scorer
+from cmlmi_spark.progress import log
+from cmlmi_spark.settings import Settings
+from cmlmi_spark.storage import Folder
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What is left of the run, until `job.work` is deleted."""
+
+    job: Job
+    pieces: list[Piece]
+    scorers: list[Scorer]
+    """One for each of the job's fits."""
+
+
+def train_model(
+    runner: Runner,
+    workspace: Folder,
+    labels: pa.Table,
+    settings: Settings,
+    target: Folder,
+    vocabulary: Sequence[str] = (),
+) -> Trained:
+    """labels: the LABELS columns and `content`. Its test rows are never looked at."""
+    job, examples = _plan(workspace, labels, settings, vocabulary)
+    names = member_names(job.features, job.settings, job.n_learned)
+    members = make_members(names, job.features, job.settings)
+    scorers = [Scorer(members, job.basis, job.weights(fit), len(job.words)) for fit in job.fits]
+    vector_views = [view for view in scorers[0].views if extractor(view.extractor).is_vector]
+    pieces = locate(job.store, examples.contents)
+    log.info("Learning %d words from %d images", len(job.words), len(examples))
+
+    job.arrays("examples").update(examples.arrays())
+    build_pool(job, runner, pieces, vector_views)
+    for member in members:
+        member.train(job, runner, pieces)
+    sample_files = score_examples(job, runner, pieces, scorers)
+    runner.map("Calibrating", partial(_finish, job, target), [sample_files])
+    description = {
+        "kind": job.settings.model,
+        "preset": settings.preset,
+        "members": names,
+        "images": len(examples),
+        "keep_case": settings.labels.keep_case,
+        "features": job.features.model_dump(mode="json"),
+        "training": job.settings.model_dump(mode="json"),
+    }
+    target.write_json("model.json", description)
+    return Trained(job, pieces, scorers)
+
+
+def _plan(
+    workspace: Folder, labels: pa.Table, settings: Settings, vocabulary: Sequence[str]
+) -> tuple[Job, Examples]:
+    training = settings.training
+    rows = informative(labels.filter(pc.equal(labels["split"], "train")))
+    if pc.count_distinct(rows.filter(rows["complete"])["content"]).as_py() < 2:
+        raise InputError(
+            "Fewer than two different images have tags to learn from: add rows that are "
+            "neither 'test' in the split column nor 'no' in the complete column."
+        )
+    learned, named = choose_words(rows, vocabulary, settings)
+    words = (*learned, *named)
+    examples = gather_examples(rows, words, training.folds, training.seed)
+    store = feature_store(workspace, settings.features)
+    identity = [version("cmlmi-spark"), store.folder.path().rpartition("/")[2], words]
+    digest = hashlib.sha256(json.dumps([*identity, training.model_dump()]).encode())
+    for array in examples.arrays().values():
+        digest.update(array.tobytes())
+    work = workspace.child(f"work/{digest.hexdigest()[:16]}")
+    return Job(work, store, settings.features, training, words, len(learned)), examples
+
+
+def _finish(job: Job, target: Folder, sample_files: Sequence[str]) -> None:
+    calibrate_model(job, target, sample_files)
+    job.basis.arrays.copy_to(target.child("basis"))
+    job.weights(job.fits[-1]).copy_to(target.child("weights"))

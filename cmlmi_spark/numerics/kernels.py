@@ -1,0 +1,29 @@
+"""The Gaussian kernel, and the Nystrom method that bounds its basis."""
+
+import numpy as np
+
+# Landmarks can be nearly identical, and float32 could not then invert their kernel.
+JITTER = 1e-3
+
+
+def squared_distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """(n_points, n_others)"""
+    distances = points @ others.T
+    distances *= -2
+    distances += np.einsum("ij,ij->i", points, points)[:, None]
+    distances += np.einsum("ij,ij->i", others, others)
+    return np.maximum(distances, 0, out=distances)
+
+
+def gaussian(distances: np.ndarray, gamma: float) -> np.ndarray:
+    # The bound keeps denormal floats, which are slow, out of later products.
+    exponents = np.maximum(distances * np.float32(-gamma), -40)
+    return np.exp(exponents, out=exponents)
+
+
+def whitening(kernel: np.ndarray) -> np.ndarray:
+    """Maps kernel values at the landmarks to coordinates whose products give the kernel back."""
+    from scipy.linalg import cholesky, lapack
+
+    upper = cholesky(kernel.astype(np.float64) + JITTER * np.eye(len(kernel)), overwrite_a=True)
+    return np.ascontiguousarray(lapack.dtrtri(upper, overwrite_c=True)[0], np.float32)

@@ -1,0 +1,73 @@
+"""Weighted logistic regressions that lean on a prior, by Newton's method."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import expit
+
+CHUNK = 2**15
+MOST_STEPS = 60
+
+
+def fit_logistic(
+    design: Callable[[slice], np.ndarray],
+    outcomes: np.ndarray,
+    weights: np.ndarray,
+    prior: np.ndarray,
+    strength: float,
+) -> np.ndarray:
+    """`design` gives rows of the design matrix, which is never whole in memory."""
+
+    def expand(coefficients: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        gap = coefficients - prior
+        loss, gradient = strength * gap @ gap / 2, strength * gap
+        hessian = strength * np.eye(len(prior))
+        for start in range(0, len(outcomes), CHUNK):
+            rows = slice(start, start + CHUNK)
+            matrix = design(rows).astype(np.float64)
+            logits = matrix @ coefficients
+            fitted = expit(logits)
+            loss += weights[rows] @ (np.logaddexp(0, logits) - outcomes[rows] * logits)
+            gradient += matrix.T @ (weights[rows] * (fitted - outcomes[rows]))
+            matrix *= np.sqrt(weights[rows] * fitted * (1 - fitted))[:, None]
+            hessian += matrix.T @ matrix
+        return loss, gradient, hessian
+
+    coefficients, share = prior.astype(np.float64), 1.0
+    loss, gradient, hessian = expand(coefficients)
+    for _ in range(MOST_STEPS):
+        step = np.linalg.solve(hessian, gradient)
+        if gradient @ step < 1e-3:
+            return coefficients - step
+        trial = expand(coefficients - share * step)
+        if trial[0] > loss:
+            share /= 4
+            continue
+        coefficients, share = coefficients - share * step, 1.0
+        loss, gradient, hessian = trial
+    return coefficients
+
+
+def fit_corrections(
+    logits: np.ndarray,
+    groups: np.ndarray,
+    outcomes: np.ndarray,
+    weights: np.ndarray,
+    n_groups: int,
+    deviations: tuple[float, float],
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's factor and offset for its logits, with Gaussian priors about 1 and 0."""
+    precisions = np.array(deviations) ** -2.0
+    gaps = np.zeros((n_groups, 2))
+    for _ in range(MOST_STEPS):
+        fitted = expit(logits * (1 + gaps[groups, 0]) + gaps[groups, 1])
+        errors, curvatures = weights * (fitted - outcomes), weights * fitted * (1 - fitted)
+        terms = errors * logits, errors, curvatures * logits**2, curvatures * logits, curvatures
+        sums = np.column_stack([np.bincount(groups, term, n_groups) for term in terms])
+        hessians = sums[:, [[2, 3], [3, 4]]] + np.diag(precisions)
+        steps = np.linalg.solve(hessians, (sums[:, :2] + precisions * gaps)[..., None])[..., 0]
+        # A bounded step stands in for a line search.
+        gaps -= steps / np.maximum(np.abs(steps / (0.25, 1)).max(axis=1, keepdims=True), 1)
+        if np.abs(steps).max() < 1e-4:
+            break
+    return 1 + gaps[:, 0], gaps[:, 1]

@@ -1,0 +1,33 @@
+"""Ridge regression for many targets."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+
+def solve_ridge(products: np.ndarray, targets: np.ndarray, penalty: float) -> np.ndarray:
+    """From X'X, which is overwritten, and X'Y."""
+    from scipy.linalg import cho_factor, cho_solve
+
+    products[np.diag_indices_from(products)] += penalty
+    return cho_solve(cho_factor(products, overwrite_a=True), targets)
+
+
+def dual_ridge_by_fold(
+    gram: np.ndarray, targets: np.ndarray, penalty: float, held_out: Sequence[np.ndarray]
+) -> Iterator[np.ndarray]:
+    """The dual coefficients without each set of rows, all from one inverse.
+
+    gram: (n_examples, n_examples); targets: (n_examples, n_targets), and may be sparse.
+    """
+    from scipy.linalg import lapack
+
+    regularised = gram.astype(np.float64)
+    regularised[np.diag_indices_from(gram)] += penalty
+    factor = lapack.dpotrf(regularised.T, overwrite_a=True)[0]
+    upper = lapack.dpotri(factor, overwrite_c=True)[0].astype(np.float32)
+    inverse = upper + np.triu(upper, 1).T
+    coefficients = (targets.T @ inverse).T
+    for rows in held_out:
+        residuals = np.linalg.solve(inverse[np.ix_(rows, rows)], coefficients[rows])
+        yield coefficients - inverse[:, rows] @ residuals

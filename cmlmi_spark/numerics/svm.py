@@ -1,0 +1,128 @@
+"""Hinge-loss SVMs by dual coordinate descent. The bias is a constant in the kernel.
+
+An example whose cost is 0 takes no part, which is how a fold is held out.
+"""
+
+import numpy as np
+from numba import njit
+
+TOLERANCE = 0.02
+MOST_SWEEPS = 2000
+
+
+def class_costs(labels: np.ndarray, cost: float, balance: float) -> np.ndarray:
+    """Raise the rarer class's cost by the ratio of the classes, to the power of `balance`.
+
+    labels: (n_examples,) of 1, -1, and 0 for those that take no part.
+    """
+    n_positive, n_negative = max((labels > 0).sum(), 1), max((labels < 0).sum(), 1)
+    counts = np.where(labels > 0, n_positive, n_negative)
+    costs = cost * (max(n_positive, n_negative) / counts) ** balance
+    return np.where(labels == 0, 0, costs).astype(np.float32)
+
+
+@njit(cache=True, fastmath=True, inline="always")
+def _violation(alpha: float, gradient: float, cost: float) -> float:
+    if gradient < 0:
+        return -gradient if alpha < cost else 0.0
+    return gradient if alpha > 0 else 0.0
+
+
+@njit(cache=True, fastmath=True, inline="always")
+def _add_scaled(total: np.ndarray, row: np.ndarray, scale: float) -> None:
+    factor = np.float32(scale)
+    for column in range(len(row)):
+        total[column] += factor * row[column]
+
+
+@njit(cache=True, fastmath=True)
+def solve_kernel_svm(
+    shared: np.ndarray,
+    own_rows: np.ndarray,
+    own_columns: np.ndarray,
+    labels: np.ndarray,
+    costs: np.ndarray,
+    start: np.ndarray,
+    start_scores: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each example's signed coefficient, and its score.
+
+    The kernel comes in blocks, so that all words can read one `shared` block in place:
+    [[shared, own_columns], [own_rows]]. Only rows of support vectors are ever read.
+    `start` and `start_scores` are an earlier solution, or zeros.
+    """
+    n_shared = len(shared)
+    alphas, scores = np.abs(start), start_scores.copy()
+    # Worst violations first: that keeps most negatives from ever entering.
+    bar = np.float32(0.5)
+    for _ in range(MOST_SWEEPS):
+        worst = 0.0
+        for i in range(len(labels)):
+            gradient = labels[i] * scores[i] - 1
+            violation = 1.0 if alphas[i] > costs[i] else _violation(alphas[i], gradient, costs[i])
+            worst = max(worst, violation)
+            if violation < bar:
+                continue
+            diagonal = shared[i, i] if i < n_shared else own_rows[i - n_shared, i]
+            alpha = min(max(alphas[i] - gradient / diagonal, np.float32(0)), costs[i])
+            change = (alpha - alphas[i]) * labels[i]
+            alphas[i] = alpha
+            if i < n_shared:
+                _add_scaled(scores, shared[i], change)
+                _add_scaled(scores[n_shared:], own_columns[i], change)
+            else:
+                _add_scaled(scores, own_rows[i - n_shared], change)
+        if worst < TOLERANCE:
+            break
+        bar = np.float32(max(min(worst, 1.0) / 2, TOLERANCE))
+    return alphas * labels, scores
+
+
+@njit(cache=True, fastmath=True)
+def solve_linear_svm(
+    points: np.ndarray, rows: np.ndarray, labels: np.ndarray, costs: np.ndarray, alphas: np.ndarray
+) -> np.ndarray:
+    """The weights for `points[rows]`. `alphas` is the start, and is left as the solution."""
+    weights = np.zeros(points.shape[1], np.float32)
+    for i in range(len(rows)):
+        if alphas[i] > 0:
+            _add_scaled(weights, points[rows[i]], alphas[i] * labels[i])
+    # A fixed shuffle: in their own order the classes would pull the bias to and fro.
+    everyone = np.argsort(np.arange(len(rows)) * 0.6180339887498949 % 1.0)
+    active, n_active = everyone.copy(), len(rows)
+    for sweep in range(MOST_SWEEPS):
+        worst, n_kept, saw_everyone = 0.0, 0, n_active == len(rows)
+        for place in range(n_active):
+            i = active[place]
+            point = points[rows[i]]
+            score, norm = np.float32(0), np.float32(0)
+            for column in range(len(point)):
+                score += point[column] * weights[column]
+                norm += point[column] * point[column]
+            gradient = labels[i] * score - 1
+            violation = _violation(alphas[i], gradient, costs[i])
+            worst = max(worst, violation)
+            if violation > 0:
+                alpha = min(max(alphas[i] - gradient / norm, np.float32(0)), costs[i])
+                _add_scaled(weights, point, (alpha - alphas[i]) * labels[i])
+                alphas[i] = alpha
+            if violation > 0 or abs(gradient) < 0.2:
+                active[n_kept] = i
+                n_kept += 1
+        n_active = n_kept
+        if worst < TOLERANCE:
+            if saw_everyone:
+                break
+            active[:], n_active = everyone, len(rows)
+        elif n_active > 1:
+            _reshuffle(active[:n_active], sweep)
+    return weights
+
+
+@njit(cache=True)
+def _reshuffle(order: np.ndarray, state: int) -> None:
+    """Coordinate descent converges much faster when its order keeps changing."""
+    for place in range(len(order) - 1, 0, -1):
+        state = (state * 1103515245 + 12345) % 2147483648
+        other = (state >> 8) % (place + 1)
+        order[place], order[other] = order[other], order[place]

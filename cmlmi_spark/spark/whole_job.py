@@ -1,0 +1,42 @@
+"""Extraction, training and indexing, one after another."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cmlmi_spark.features.registry import pinned
+from cmlmi_spark.index.guards import check_collection
+from cmlmi_spark.progress import quietly
+from cmlmi_spark.settings import Settings
+from cmlmi_spark.spark.extraction import extract
+from cmlmi_spark.spark.labels import check_labels, labels_for
+from cmlmi_spark.spark.listing import list_collection
+from cmlmi_spark.spark.reindex import reindex
+from cmlmi_spark.spark.session import spark_session
+from cmlmi_spark.spark.training import train
+from cmlmi_spark.storage import Folder
+from cmlmi_spark.workspace.versions import Workspace
+
+
+def run(
+    workspace: Workspace,
+    images: str,
+    labels: str,
+    settings: Settings,
+    vocabulary: Sequence[str] = (),
+    allow_deletions: bool = False,
+) -> dict[str, Any]:
+    """Returns the new model's evaluation."""
+    check_collection(images, workspace, allow_deletions)
+    check_labels(labels)
+    settings = settings.model_copy(update={"features": pinned(settings.features)})
+    with spark_session(settings.spark) as spark:
+        if labels != "embedded":
+            # Wrong labels must not come to light only after hours of extraction.
+            root = Folder.at(images)
+            with quietly():
+                names = list_collection(spark, root)["image"]
+                labels_for(spark, root, names, labels, settings.labels)
+        extract(spark, workspace, images, settings, allow_deletions=allow_deletions)
+        evaluation = train(spark, workspace, labels, settings, vocabulary)[1]
+        reindex(spark, workspace, settings, allow_deletions=allow_deletions)
+    return evaluation
