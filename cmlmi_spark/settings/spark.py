@@ -22,7 +22,7 @@ class SparkSettings(Section):
 
 def _flatten(table: dict[str, Any], prefix: str = "") -> dict[str, str]:
     """TOML reads an unquoted `spark.task.cpus = 2` as nested tables that hold a number."""
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in table.items():
         if isinstance(value, dict):
             flat |= _flatten(value, f"{prefix}{key}.")

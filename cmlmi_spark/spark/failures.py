@@ -42,6 +42,12 @@ def explain(title: str, error: Exception) -> CmlmiError:
     return CmlmiError(f"{title} failed: {cause} (CMLMI_DEBUG=1 shows where.)")
 
 
+def follows_interrupt(error: BaseException) -> bool:
+    """Ctrl-C closes the connection to the JVM, so PySpark's next call can fail in its place."""
+    earlier = error.__context__
+    return isinstance(earlier, KeyboardInterrupt) or bool(earlier and follows_interrupt(earlier))
+
+
 def root_cause(error: Exception) -> str:
     text = _text(error)
     causes = re.findall(r"^Caused by: (.*)", text, re.M)

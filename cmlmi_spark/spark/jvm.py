@@ -22,7 +22,7 @@ LOG_SETTINGS = Path(__file__).with_name("log4j2.properties")
 LOOPBACK = "127.0.0.1"
 
 # Python does the arithmetic, so the JVM should start fast and leave the cores alone.
-LIGHT_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Xms128m"
+LIGHT_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -XX:MetaspaceSize=192m"
 
 
 def launch_jvm(conf: SparkConf, on_this_machine: bool) -> Any:
@@ -41,7 +41,7 @@ def launch_jvm(conf: SparkConf, on_this_machine: bool) -> Any:
         try:
             return launch_gateway(conf, {"stdout": output, "stderr": subprocess.STDOUT})
         except PySparkRuntimeError as error:
-            cause = log.read_text(errors="replace").strip().partition("\n")[0]
+            cause = ": ".join(log.read_text(errors="replace").strip().splitlines()[:2])
             raise CmlmiError(
                 f"Spark did not start on {java} ({cause or 'see above'}): check Spark's settings."
             ) from error

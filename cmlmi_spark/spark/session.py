@@ -1,5 +1,6 @@
 """The Spark session: the caller's own, spark-submit's, or one started on this machine."""
 
+import logging
 import os
 import signal
 import sys
@@ -7,6 +8,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
@@ -15,7 +17,7 @@ from pyspark.sql import SparkSession
 from cmlmi_spark.errors import CmlmiError
 from cmlmi_spark.settings.spark import SparkSettings
 from cmlmi_spark.spark.failures import SPARK_ERRORS, root_cause
-from cmlmi_spark.spark.jvm import LOOPBACK, environment, launch_jvm
+from cmlmi_spark.spark.jvm import LIGHT_JVM, LOOPBACK, environment, launch_jvm
 from cmlmi_spark.spark.machine import usable_cores, usable_memory
 from cmlmi_spark.spark.master import check_master, is_on_this_machine
 
@@ -43,11 +45,12 @@ def spark_session(settings: SparkSettings) -> Iterator[SparkSession]:
         raise CmlmiError(
             f"Spark did not start ({root_cause(error)}): check --master and Spark's settings."
         ) from error
-    try:
-        yield spark
-    finally:
-        with suppress(Py4JError, ConnectionError):  # a dead JVM must not hide why the job failed
-            spark.stop()
+    with _quiet_py4j():
+        try:
+            yield spark
+        finally:
+            with suppress(Py4JError, ConnectionError):  # a dead JVM must not hide the real error
+                spark.stop()
 
 
 def _join_submitted(settings: SparkSettings) -> SparkContext:
@@ -83,6 +86,7 @@ def _local_settings() -> dict[str, str]:
         "spark.driver.memory": f"{heap_megabytes}m",
         "spark.driver.host": LOOPBACK,
         "spark.driver.bindAddress": LOOPBACK,
+        "spark.executor.defaultJavaOptions": LIGHT_JVM,
         "spark.ui.enabled": "false",
         "spark.master.rest.enabled": "false",
         "spark.sql.shuffle.partitions": str(4 * usable_cores()),
@@ -102,3 +106,20 @@ def _own_interrupt_handler() -> Iterator[None]:
     finally:
         if handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, handler)
+
+
+@contextmanager
+def _quiet_py4j() -> Iterator[None]:
+    """On Ctrl-C or a lost JVM, py4j logs a traceback as well as raising the error."""
+
+    def is_not_from_py4j(record: logging.LogRecord) -> bool:
+        return Path(record.pathname).parent.name != "py4j"
+
+    loggers = [logging.getLogger(name) for name in (None, "py4j.clientserver", "py4j.java_gateway")]
+    for logger in loggers:
+        logger.addFilter(is_not_from_py4j)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(is_not_from_py4j)

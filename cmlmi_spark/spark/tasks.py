@@ -14,7 +14,7 @@ from pyspark.sql import SparkSession
 from threadpoolctl import threadpool_limits
 
 from cmlmi_spark.progress import Report, progress
-from cmlmi_spark.spark.failures import SPARK_ERRORS, explain
+from cmlmi_spark.spark.failures import SPARK_ERRORS, explain, follows_interrupt
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -53,6 +53,8 @@ def tracked(spark: SparkSession, title: str) -> Iterator[None]:
                 finished.set()
                 watcher.join()
     except SPARK_ERRORS as error:
+        if follows_interrupt(error):
+            raise KeyboardInterrupt from error
         if os.environ.get("CMLMI_DEBUG"):
             print(error, file=sys.stderr)
         raise explain(title, error) from error
@@ -76,8 +78,9 @@ def _job_group(context: SparkContext, title: str) -> Iterator[str]:
     context.setJobGroup(group, title)
     try:
         yield group
-    except KeyboardInterrupt:
-        context.cancelJobGroup(group)
+    except BaseException:
+        with suppress(Py4JError, ConnectionError):
+            context.cancelJobGroup(group)
         raise
     finally:
         with suppress(Py4JError, ConnectionError):
