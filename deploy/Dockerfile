@@ -1,0 +1,31 @@
+# From the repository's root: docker build -f deploy/Dockerfile -t cmlmi-spark:0.1.0 .
+ARG SPARK_VERSION=4.1.1
+FROM spark:${SPARK_VERSION}-scala2.13-java17-ubuntu AS spark
+
+# Spark's own image has too old a Python, so Spark is copied into Python's.
+FROM python:3.12-slim-bookworm
+ARG SPARK_VERSION
+ARG EXTRAS=s3
+
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends default-jre-headless procps tini \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 185 --create-home spark
+COPY --from=spark /opt/spark /opt/spark
+COPY --from=spark /opt/entrypoint.sh /opt/entrypoint.sh
+ENV JAVA_HOME=/usr/lib/jvm/default-java SPARK_HOME=/opt/spark LANG=C.UTF-8
+
+# cmlmi reaches S3 without Hadoop. For Spark's own reads and writes of s3a:// paths, add
+# hadoop-aws and the AWS SDK bundle that it depends on to /opt/spark/jars.
+
+COPY pyproject.toml README.md /tmp/source/
+COPY cmlmi_spark /tmp/source/cmlmi_spark
+RUN pip install --no-cache-dir "/tmp/source[${EXTRAS}]" "pyspark==${SPARK_VERSION}" \
+    && rm -r /tmp/source /usr/local/lib/python3.12/site-packages/pyspark/jars
+COPY jobs /opt/cmlmi/jobs
+
+USER 185
+WORKDIR /home/spark
+# Starts a driver or an executor for Spark, and runs any other command as it is.
+ENTRYPOINT ["/opt/entrypoint.sh"]
+CMD ["cmlmi", "--help"]

@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Usage: deploy/pack-environment.sh [FOLDER [EXTRAS [PIP_ARGUMENT...]]]
+#    as: deploy/pack-environment.sh dist s3,deep pyspark==4.1.1
+#
+# Builds the wheel, and installs it in FOLDER/environment, for the driver.
+# Packs that as FOLDER/environment.tar.gz, for spark-submit --archives.
+#
+# The archive links to the Python that made it ($PYTHON, or python3), so run this on a machine
+# like the workers, with a Python that they have at the same path.
+set -euo pipefail
+
+project=$(cd "$(dirname "$0")/.." && pwd)
+mkdir -p "${1:-dist}"
+output=$(cd "${1:-dist}" && pwd)
+extras=${2:+[$2]}
+environment=$output/environment
+
+# Building in a copy keeps the leftovers of earlier builds out of the wheel.
+build=$(mktemp -d)
+trap 'rm -rf "$build"' EXIT
+cp -R "$project/pyproject.toml" "$project/README.md" "$project/cmlmi_spark" "$build"
+
+"${PYTHON:-python3}" -m venv --clear "$environment"
+"$environment/bin/python" -m pip wheel --quiet --no-deps --wheel-dir "$build/wheel" "$build"
+wheel=$(basename "$build"/wheel/*.whl)
+mv "$build/wheel/$wheel" "$output"
+"$environment/bin/python" -m pip install --quiet "$output/$wheel$extras" "${@:3}"
+
+# Executors get PySpark from the cluster's own Spark, and have no use for pip or SciPy's tests.
+tar -C "$environment" --exclude='site-packages/pyspark' --exclude='site-packages/pip' \
+  --exclude='site-packages/scipy/*/tests' -cf - . | gzip -1 > "$output/environment.tar.gz"
+echo "$output/environment.tar.gz"
