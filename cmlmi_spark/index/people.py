@@ -53,7 +53,7 @@ def follow(rows: pa.Table, before: pa.Table, after: pa.Table) -> pa.Table:
         files = np.flatnonzero(is_free & allowed & pc.is_in(after[column], wanted).to_numpy())
         candidates: dict[str, deque[int]] = defaultdict(deque)
         for file, value in zip(files, after[column].take(files).to_pylist(), strict=True):
-            candidates[value].append(file)
+            candidates[value].append(int(file))
         for row, value in zip(loose, wanted.to_pylist(), strict=True):
             if candidates.get(value):
                 places[row] = candidates[value].popleft()

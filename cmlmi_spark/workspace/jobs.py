@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from cmlmi_spark.errors import CmlmiError, InputError
+from cmlmi_spark.errors import CmlmiError
 from cmlmi_spark.progress import log
 from cmlmi_spark.storage import Folder
 
@@ -35,12 +35,7 @@ def announce(folder: Folder, action: str) -> Iterator[None]:
     name = f"running/{uuid.uuid4().hex}.json"
     facts = {"action": action, "host": socket.gethostname(), "pid": os.getpid(), "pids": _pids()}
     made = [it for it in ("running", "") if folder.is_local and not folder.exists(it)]
-    try:
-        folder.write_json(name, facts)
-    except (PermissionError, NotADirectoryError, FileExistsError) as error:
-        raise InputError(
-            f"Cannot write to {folder} ({error.strerror}): name a folder that you may write to."
-        ) from error
+    folder.write_json(name, facts)
     finished = threading.Event()
     heart = threading.Thread(target=_beat, args=(folder, name, facts, finished), daemon=True)
     heart.start()

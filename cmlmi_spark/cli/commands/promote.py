@@ -1,0 +1,23 @@
+"""`cmlmi promote`"""
+
+import click
+
+from cmlmi_spark.cli import options
+
+
+@click.command()
+@options.workspace
+def command(location: str) -> None:
+    """Make the model that waits as a candidate the current one.
+
+    \b
+    Examples:
+      cmlmi train --labels labels.csv -w workspace --no-promote
+      cmlmi status -w workspace
+      cmlmi promote -w workspace
+    """
+    from cmlmi_spark.workspace.restoring import promote
+    from cmlmi_spark.workspace.versions import Workspace
+
+    version = promote(Workspace.at(location))
+    print(f"Version {version.number}: the model is current. 'cmlmi reindex' brings it to search.")

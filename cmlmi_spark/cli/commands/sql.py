@@ -1,0 +1,33 @@
+"""`cmlmi sql`"""
+
+import click
+
+from cmlmi_spark.cli import options
+
+
+@click.command()
+@options.workspace
+@click.option(
+    "--dialect",
+    type=click.Choice(["spark", "duckdb"], case_sensitive=False),
+    default="spark",
+    show_default=True,
+    help="The engine that will run the statement.",
+)
+@click.option("--name", default="tags", show_default=True, help="What to call the view.")
+def command(location: str, dialect: str, name: str) -> None:
+    """Print the SQL view of the index, with a row for each tag.
+
+    Its columns are image, id, content, word, source ('model' or 'person'), probability, box_left,
+    box_top, box_right and box_bottom. It names the current files: print it again after a reindex.
+
+    \b
+    Examples:
+      cmlmi sql -w workspace > view.sql && spark-sql -i view.sql
+      cmlmi sql -w workspace --dialect duckdb > view.sql && duckdb -init view.sql
+    """
+    from cmlmi_spark.index.reader import Index
+    from cmlmi_spark.index.sql import view_sql
+    from cmlmi_spark.workspace.versions import Workspace
+
+    print(view_sql(Index.open(Workspace.at(location)), dialect, name))

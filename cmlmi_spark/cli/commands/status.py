@@ -1,0 +1,58 @@
+"""`cmlmi status`"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from cmlmi_spark.cli import options
+
+SKIPPED_TO_SHOW = 20
+
+
+@click.command()
+@options.workspace
+@options.as_json
+def command(location: str, as_json: bool) -> None:
+    """Show what a workspace holds, and which files were skipped.
+
+    \b
+    Examples:
+      cmlmi status -w workspace
+      cmlmi status -w workspace --json
+    """
+    from cmlmi_spark.cli.output import print_json, print_table
+    from cmlmi_spark.index.status import status
+    from cmlmi_spark.workspace.versions import Workspace
+
+    facts = status(Workspace.at(location))
+    if as_json:
+        print_json(facts)
+        return
+    version = f"{facts['version']}, by {facts['action']} at {facts['created']}"
+    print_table(["Version", version], _lines(facts))
+    if skipped := facts["skipped"]:
+        print()
+        print_table(["skipped", "reason"], (list(it.values()) for it in skipped[:SKIPPED_TO_SHOW]))
+        if len(skipped) > SKIPPED_TO_SHOW:
+            print(f"and {len(skipped) - SKIPPED_TO_SHOW:,} more, which --json lists")
+
+
+def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    state = "indexed" if facts["indexed"] else "extracted"
+    yield "Collection", facts["collection"]
+    yield "Images", f"{facts['images']:,} {state}, {len(facts['skipped']):,} skipped"
+    yield "Preset", facts["preset"]
+    yield "Model", _model(facts["model"]) if facts["model"] else "none yet: run 'cmlmi train'"
+    if facts["candidate"]:
+        yield "Candidate", f"{_model(facts['candidate'])}: 'cmlmi promote' makes it current"
+    if facts["needs_reindex"]:
+        yield "Index", f"{'out of date' if facts['indexed'] else 'none yet'}: run 'cmlmi reindex'"
+    for job in facts["running"]:
+        yield "Running", f"{job['action']} on {job['host']}"
+
+
+def _model(model: dict[str, Any]) -> str:
+    measures = {"mAP": model["map"], "F1": model["f1"]}
+    shown = (f"{name} {value:.3f}" for name, value in measures.items() if value is not None)
+    return ", ".join([model["kind"], f"{model['words']:,} words", *shown])

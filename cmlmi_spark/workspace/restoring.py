@@ -1,0 +1,62 @@
+"""Versions that only rearrange what earlier ones stored."""
+
+from cmlmi_spark.errors import InputError
+from cmlmi_spark.workspace.versions import Version, Workspace
+
+STATE = ("images", "extraction", "catalogue", "model", "candidate", "labels", "index")
+
+
+def roll_back(workspace: Workspace, number: int | None = None) -> Version:
+    """Publish an earlier version again: by default, the one before the latest real change."""
+    workspace.current()
+    with workspace.running("rollback"):
+        current = workspace.current()
+        target = _previous(workspace) if number is None else workspace.version(number)
+        state = {name: getattr(target, name) for name in STATE}
+        return workspace.publish(current, "rollback", {"restored": target.number}, **state)
+
+
+def promote(workspace: Workspace) -> Version:
+    """Make the candidate the current model."""
+    workspace.current()
+    with workspace.running("promote"):
+        current = workspace.current()
+        if current.candidate is None:
+            raise InputError(
+                f"No model waits in {workspace.folder}: make one with 'cmlmi train --no-promote'."
+            )
+        summary = {"model": current.candidate}
+        return workspace.publish(
+            current, "promote", summary, model=current.candidate, candidate=None
+        )
+
+
+def index_lags(version: Version) -> bool:
+    """Whether searches still answer from another model than the current one."""
+    return version.index is not None and version.index["model"] != version.model
+
+
+def _previous(workspace: Workspace) -> Version:
+    history = {version.number: version for version in workspace.history()}
+    current = start = history[max(history)]
+    # A second rollback goes further back, rather than undoing the first.
+    while start.summary.get("restored") in history:
+        start = history[start.summary["restored"]]
+    before = start.summary.get("restored", start.number)
+    for version in reversed(history.values()):
+        # Going back to between a training and its reindex would undo only half of the change.
+        is_halfway = _is_settled(current) and not _is_settled(version)
+        differs = _answers(version) != _answers(current)
+        if version.number < before and version.model and differs and not is_halfway:
+            return version
+    raise InputError(
+        "No earlier version has another model or index: name one that 'cmlmi history' lists."
+    )
+
+
+def _is_settled(version: Version) -> bool:
+    return version.index is not None and not index_lags(version)
+
+
+def _answers(version: Version) -> tuple[str | None, str | None]:
+    return version.model, version.index["tables"] if version.index else None
