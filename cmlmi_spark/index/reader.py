@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.features.regions import Box, box_of
@@ -132,14 +133,23 @@ class Index:
         files = self._files.take(by_name[place : place + 1], IMAGE_COLUMNS)
         return self._images(files, self._scores[part].take(as_numpy(files["row"]), SCORES.names))[0]
 
-    def read_part(self, part: int, batch_size: int = 1000) -> Iterator[list[IndexedImage]]:
-        """Each image is in one of `n_parts` parts, which gives its images in order of name."""
+    def read_part(
+        self, part: int, batch_size: int = 1000, only: pa.Array | pa.ChunkedArray | None = None
+    ) -> Iterator[list[IndexedImage]]:
+        """Each image is in one of `n_parts` parts, which gives its images in order of name.
+
+        `only` has the names of the images wanted.
+        """
         rows = np.arange(*self._first_file[part : part + 2])
-        files = self._files.take(rows, IMAGE_COLUMNS).sort_by("image")
-        scores = self._scores[part].read(SCORES.names).combine_chunks()
+        files = self._files.take(rows, IMAGE_COLUMNS)
+        if only is not None:
+            files = files.filter(pc.is_in(files["image"], only))
+        if files.num_rows == 0:
+            return
+        files = files.sort_by("image")
+        scores = self._scores[part].take(as_numpy(files["row"]), SCORES.names)
         for start in range(0, files.num_rows, batch_size):
-            batch = files.slice(start, batch_size)
-            yield self._images(batch, scores.take(batch["row"]))
+            yield self._images(files.slice(start, batch_size), scores.slice(start, batch_size))
 
     def _images(self, files: pa.Table, scores: pa.Table) -> list[IndexedImage]:
         words, images = self.vocabulary.words, []
@@ -156,11 +166,11 @@ class Index:
 
     def _probabilities_of(self, word: int) -> np.ndarray:
         """(n_files,), with 0 for what the index left out and for what people rejected."""
-        of_entry = np.zeros(self._first_entry[-1], np.float32)
+        of_entry = np.zeros(self._first_entry[-1])
         for first, postings in zip(self._first_entry, self._postings, strict=False):
             rows, values = postings.with_key(word, ["row", "probability"])
             of_entry[first:][rows] = values
-        of_file = of_entry[self._entries].astype(np.float64)
+        of_file = of_entry[self._entries]
         files, is_rejected = self._verdicts.with_key(word, ["file", "rejected"])
         of_file[files[is_rejected.astype(bool)]] = 0
         return of_file
@@ -169,7 +179,8 @@ class Index:
         if 0 < count < len(files):
             values = scores[files]
             lowest = np.partition(values, -count)[-count]
-            above, tied = files[values > lowest], files[values == lowest]
+            files = files[values >= lowest]
+            above, tied = files[scores[files] > lowest], files[scores[files] == lowest]
             n_tied = count - len(above)
             first_tied = np.argpartition(self._ranks[tied], n_tied - 1)[:n_tied]
             files = np.concatenate([above, tied[first_tied]])

@@ -16,7 +16,9 @@ class RowGroups:
 
     def read(self, columns: list[str], groups: range | list[int] | None = None) -> pa.Table:
         with self._folder.open(self._name) as file:
-            parquet = pq.ParquetFile(file, metadata=self._metadata)
+            parquet = pq.ParquetFile(
+                file, metadata=self._metadata, pre_buffer=not self._folder.is_local
+            )
             if groups is None:
                 groups = range(self._metadata.num_row_groups)
             return parquet.read_row_groups(groups, columns, use_threads=False)

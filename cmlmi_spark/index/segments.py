@@ -81,4 +81,5 @@ def write_segment(folder: Folder, segment: Segment, scores: pa.Table, words: Seq
         use_dictionary=["word_number", "word", "segment", "region"],
         column_encoding={"row": "DELTA_BINARY_PACKED"},
         write_statistics=["word_number", "word"],
+        compression="none",  # These encodings leave little to gain, and queries would pay for it.
     )

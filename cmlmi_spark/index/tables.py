@@ -11,7 +11,7 @@ from cmlmi_spark.storage import Folder
 from cmlmi_spark.workspace.catalogue import look_up
 from cmlmi_spark.workspace.tables import write_table
 
-FILES_PER_ROW_GROUP = 4096
+FILES_PER_ROW_GROUP = 2048
 VERDICTS_PER_ROW_GROUP = 16_384
 
 

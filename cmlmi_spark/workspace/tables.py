@@ -15,5 +15,5 @@ def read_table(folder: Folder, name: str, columns: list[str] | None = None) -> p
 
 def write_table(folder: Folder, name: str, table: pa.Table, **options: Any) -> str:
     with folder.writing(name) as file:
-        pq.write_table(table, file, compression="zstd", **options)
+        pq.write_table(table, file, **{"compression": "zstd", **options})
     return name
