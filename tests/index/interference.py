@@ -1,0 +1,47 @@
+"""Ways to disturb a run whose tasks are in this process."""
+
+import errno
+from contextlib import contextmanager
+from itertools import count
+
+from cmlmi_spark.spark import predictions
+from cmlmi_spark.storage import Folder
+
+
+@contextmanager
+def failing_write(monkeypatch, is_doomed):
+    """The first write that `is_doomed` picks fails half done, like every write after it."""
+    writing, failed = Folder.writing, []
+
+    @contextmanager
+    def guarded(folder, name, only_if_absent=False):
+        with writing(folder, name, only_if_absent) as file:
+            if failed or is_doomed(name):
+                failed.append(name)
+                file.write(b"half")
+                raise OSError(errno.ENOSPC, "No space left on device")
+            yield file
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Folder, "writing", guarded)
+        yield failed
+
+
+def nth(number, of=""):
+    counter = count()
+    return lambda name: name.startswith(of) and next(counter) == number
+
+
+@contextmanager
+def meanwhile(monkeypatch, title, other_run):
+    """Complete another run just before the stage with this title."""
+    run_tasks, pending = predictions.run_tasks, [other_run]
+
+    def interrupted(spark, stage, function, items):
+        if stage == title and pending:
+            pending.pop()()
+        return run_tasks(spark, stage, function, items)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(predictions, "run_tasks", interrupted)
+        yield

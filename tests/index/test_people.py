@@ -1,0 +1,114 @@
+import pytest
+
+from cmlmi_spark.errors import InputError
+
+LABELS = [
+    {"image": "00.png", "tags": ["tiger", "water"], "id": "A0"},
+    {"image": "01.png", "tags": ["sky"], "rejected": ["snow"], "id": "A1"},
+]
+ZERO, ONE = ("A0", {"tiger", "water"}, set()), ("A1", {"sky"}, {"snow"})
+
+
+@pytest.fixture
+def tagged(library):
+    return library.fill(6).run(labels=LABELS)
+
+
+def own(library):
+    images = library.indexed().values()
+    return {it.image: (it.id, set(it.tags), set(it.rejected)) for it in images if it.id or it.tags}
+
+
+def test_tags_follow_a_rename_and_stay_through_an_edit(tagged):
+    tagged.rename("00.png", "zoo/tiger.png")
+    tagged.put("00.png", 30)
+    tagged.put("01.png", 31)
+    tagged.reindex()
+    assert own(tagged) == {"zoo/tiger.png": ZERO, "01.png": ONE}
+    tagged.rename("01.png", "sky.png")
+    tagged.reindex()
+    assert own(tagged) == {"zoo/tiger.png": ZERO, "sky.png": ONE}
+
+
+def test_tags_follow_two_files_that_swap_names(tagged):
+    for move in (("00.png", "x.png"), ("01.png", "00.png"), ("x.png", "01.png")):
+        tagged.rename(*move)
+    tagged.reindex()
+    assert own(tagged) == {"01.png": ZERO, "00.png": ONE}
+
+
+def test_a_file_moved_over_another_brings_its_own_tags(tagged):
+    tagged.rename("01.png", "00.png")
+    tagged.reindex()
+    assert own(tagged) == {"00.png": ONE}
+    tagged.put("00.png", 30)
+    tagged.reindex()
+    assert own(tagged) == {"00.png": ONE}
+
+
+def test_a_copy_takes_the_tags_only_when_the_original_is_gone(tagged):
+    tagged.put("copy0.png", 0)
+    tagged.put("copy1.png", 1)
+    tagged.reindex()
+    assert own(tagged) == {"00.png": ZERO, "01.png": ONE}
+    tagged.put("00.png", 30)
+    tagged.delete("01.png")
+    tagged.reindex()
+    assert own(tagged) == {"00.png": ZERO, "copy1.png": ONE}
+
+
+def test_tags_come_back_with_their_image(tagged):
+    tagged.delete("00.png")
+    tagged.reindex()
+    assert own(tagged) == {"01.png": ONE}
+    tagged.put("restored.png", 0)
+    tagged.reindex()
+    assert own(tagged) == {"restored.png": ZERO, "01.png": ONE}
+
+
+def test_a_file_renamed_between_training_and_indexing_gets_its_tags(library):
+    library.fill(3).extract()
+    library.train(labels=LABELS)
+    library.rename("00.png", "moved.png")
+    library.reindex()
+    assert own(library) == {"moved.png": ZERO, "01.png": ONE}
+
+
+def test_corrections_add_to_the_rest_and_outlast_a_retraining(tagged):
+    tagged.reindex(
+        [
+            {"image": "00.png", "tags": ["zebra"], "rejected": ["WATER"]},
+            {"image": "01.png", "tags": ["snow"]},
+            {"image": "02.png", "tags": ["paris"]},
+        ]
+    )
+    corrected = {
+        "00.png": ("A0", {"tiger", "zebra"}, {"water"}),
+        "01.png": ("A1", {"sky", "snow"}, set()),
+        "02.png": (None, {"Paris"}, set()),
+    }
+    assert own(tagged) == corrected
+    tagged.train(seed=1, labels=LABELS)
+    tagged.reindex()
+    assert own(tagged) == corrected
+
+
+def test_what_changes_in_the_training_labels_is_taken_over(tagged):
+    tagged.reindex([{"image": "00.png", "tags": ["zebra"], "rejected": ["sky"]}])
+    tagged.train(labels=[{"image": "00.png", "tags": ["tiger", "sky"]}])
+    tagged.reindex()
+    assert own(tagged) == {"00.png": ("A0", {"tiger", "sky", "zebra"}, set()), "01.png": ONE}
+
+
+def test_an_incomplete_training_row_withdraws_nothing(tagged):
+    tagged.train(labels=[{"image": "00.png", "tags": ["sky"], "complete": "no"}])
+    tagged.reindex()
+    assert own(tagged)["00.png"] == ("A0", {"tiger", "water", "sky"}, set())
+
+
+def test_corrections_that_match_no_image_change_nothing(tagged):
+    before = tagged.stored_files()
+    tagged.put("new.png", 30)
+    with pytest.raises(InputError, match="No label row matches"):
+        tagged.reindex([{"image": "other.png", "tags": ["sky"]}])
+    assert tagged.stored_files() == before

@@ -1,0 +1,39 @@
+import duckdb
+import pytest
+
+from tests.index.library import Library
+
+ROWS = """
+SELECT image, id, word, source, probability, box_left, box_top, box_right, box_bottom FROM tags
+"""
+
+
+@pytest.mark.parametrize("dialect", ["duckdb", "spark"])
+def test_the_view_gives_the_current_rows(tmp_path, no_jvm, cmlmi, request, dialect):
+    def query(statement):
+        view = cmlmi("sql", "-w", library.location, "--dialect", dialect).out
+        if dialect == "duckdb":
+            return duckdb.connect().execute(view).execute(statement).fetchall()
+        spark = request.getfixturevalue("spark")
+        spark.sql(view)
+        return spark.sql(statement).collect()
+
+    library = Library(tmp_path / "it's `a` [b]*{c,d} 100% ${e} k=v", no_jvm, segment_size=5)
+    library.fill(8).run(seed=1).run(labels=[{"image": "00.png", "tags": ["it's"], "id": "A0"}])
+    library.put("copy.png", 2)
+    library.put("03.png", 30)
+    library.delete("04.png")
+    likeliest = library.index.image("01.png").predicted[0].word
+    library.reindex([{"image": "01.png", "rejected": [likeliest]}])
+
+    expected = {("00.png", "A0", "it's", "person", None, None, None, None, None)} | {
+        (it.image, it.id, tag.word, "model", round(tag.probability, 5), *(tag.box or [None] * 4))
+        for it in library.indexed().values()
+        for tag in it.predicted
+    }
+    rows = [(*row[:4], row[4] and round(row[4], 5), *row[5:]) for row in query(ROWS)]
+    assert (set(rows), len(rows)) == (expected, len(expected))
+
+    library.delete(*library.names())
+    library.reindex(allow_deletions=True)
+    assert query(ROWS) == []
