@@ -1,0 +1,138 @@
+"""`cmlmi export`"""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cmlmi_spark.cli import options
+from cmlmi_spark.cli.output import print_json
+from cmlmi_spark.cli.tag_options import most_tags, tag_choice
+from cmlmi_spark.errors import InputError
+from cmlmi_spark.progress import log
+
+if TYPE_CHECKING:
+    from cmlmi_spark.export.destinations import Destination
+
+TABLES = ("csv", "jsonl", "parquet")
+
+
+@click.command()
+@click.argument("target", required=False)
+@options.workspace
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice([*TABLES, "xmp"]),
+    help="The default is TARGET's extension, or csv on standard output.",
+)
+@tag_choice
+@click.option(
+    "--since",
+    type=click.IntRange(min=0),
+    metavar="VERSION",
+    help="Only the upserts and deletions after this version.",
+)
+@click.option(
+    "--sidecar-name",
+    type=click.Choice(["a.jpg.xmp", "a.xmp"]),
+    help="For new sidecars: as darktable and digiKam name them (the default), or as Adobe does.",
+)
+@click.option("--overwrite", is_flag=True, help="Replace TARGET if that file exists.")
+@click.option("--spark", "on_spark", is_flag=True, help="Run on Spark; a table becomes a folder.")
+@options.master
+@options.config
+@options.as_json
+def command(
+    target: str | None,
+    location: str,
+    output_format: str | None,
+    top: int | str | None,
+    since: int | None,
+    sidecar_name: str | None,
+    overwrite: bool,
+    on_spark: bool,
+    master: str | None,
+    config: str | None,
+    as_json: bool,
+    **choice: Any,
+) -> None:
+    """Write the index's tags as a table, or as XMP sidecars.
+
+    A table goes to TARGET, or to standard output. Sidecars go beside the images, or into the
+    folder TARGET; they keep all that they hold, and the images are never modified.
+
+    \b
+    Examples:
+      cmlmi export tags.csv -w workspace
+      cmlmi export -w workspace --format xmp --precision 0.8
+      cmlmi export changes.jsonl -w workspace --since 7 --json
+      cmlmi export s3://bucket/tags -w workspace --format parquet --spark
+    """
+    from cmlmi_spark.export.job import kept_from_gc, summarise
+    from cmlmi_spark.export.shares import plan_shares, run_here
+    from cmlmi_spark.export.sidecars import Sidecars
+    from cmlmi_spark.index.reader import Index
+    from cmlmi_spark.models.tagging import TagChoice
+    from cmlmi_spark.settings import load_settings
+    from cmlmi_spark.storage import Folder
+    from cmlmi_spark.workspace.versions import Workspace
+
+    target, on_spark = None if target == "-" else target, on_spark or master is not None
+    output_format, workspace = output_format or _format_of(target), Workspace.at(location)
+    if sidecar_name and output_format != "xmp":
+        raise InputError("--sidecar-name is for sidecars: add --format xmp, or leave it out.")
+    settings = load_settings(config, {"spark": {"master": master}}, workspace.current().extraction)
+    with kept_from_gc(workspace):
+        index = Index.open(workspace)
+        destination: Destination
+        if output_format == "xmp":
+            root = Folder.at(target) if target else index.collection
+            destination = Sidecars(index, root, short_names=sidecar_name == "a.xmp")
+        else:
+            destination = _table(target, output_format, on_spark, overwrite, as_json)
+        shares = plan_shares(index, TagChoice(most_tags(top, choice["precision"]), **choice), since)
+        if on_spark:
+            from cmlmi_spark.spark.export import export
+            from cmlmi_spark.spark.session import spark_session
+
+            with spark_session(settings.spark) as spark:
+                outcome = export(spark, shares, destination)
+        else:
+            outcome = destination.write(shares, run_here)
+    summary = summarise(index, outcome)
+    if as_json:
+        print_json(summary)
+    else:
+        counts = f"images: {summary['upserts']:,}"
+        if output_format == "xmp":
+            counts += f"; sidecars changed: {summary['sidecars']:,}"
+        elif since is not None:
+            counts += f"; deletions: {summary['deletions']:,}"
+        log.info("Exported version %d (%s)", summary["version"], counts)
+
+
+def _format_of(target: str | None) -> str:
+    extension = target.rstrip("/").rpartition(".")[2].lower() if target else "csv"
+    if extension not in TABLES:
+        raise InputError(
+            f"The name {target} shows no format: end it in .csv, .jsonl or .parquet, "
+            "or add --format."
+        )
+    return extension
+
+
+def _table(
+    target: str | None, output_format: str, on_spark: bool, overwrite: bool, as_json: bool
+) -> "Destination":
+    from cmlmi_spark.export.destinations import OneFile, Parts, StandardOutput
+    from cmlmi_spark.export.targets import TargetFile
+    from cmlmi_spark.storage import Folder
+
+    if target and on_spark:
+        return Parts(Folder.at(target), output_format)
+    if target:
+        return OneFile(TargetFile.at(target, overwrite), output_format)
+    if on_spark or as_json or output_format == "parquet":
+        cause = "Spark" if on_spark else "--json" if as_json else "Parquet"
+        raise InputError(f"With {cause}, the table cannot go to standard output: name a TARGET.")
+    return StandardOutput(output_format)

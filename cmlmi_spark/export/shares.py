@@ -1,0 +1,107 @@
+"""What to export, cut into shares that can be written side by side."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, TypeVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cmlmi_spark.errors import InputError
+from cmlmi_spark.export.choice import Chooser, indexed_model
+from cmlmi_spark.export.outcome import Outcome
+from cmlmi_spark.export.records import Action
+from cmlmi_spark.index.changes import changes_between
+from cmlmi_spark.index.reader import Index, IndexedImage
+from cmlmi_spark.models.tagging import TagChoice
+from cmlmi_spark.progress import log, progress
+from cmlmi_spark.workspace.tables import read_table
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+IMAGES_A_BATCH = 1000
+
+
+@dataclass(frozen=True)
+class Upserts:
+    action: ClassVar[Action] = "upsert"
+
+    index: Index
+    choice: TagChoice
+    part: int
+    only: pa.Array | None
+    """The names to export, if not all of the part."""
+
+    def batches(self, outcome: Outcome) -> Iterator[list[IndexedImage]]:
+        chooser = Chooser(self.index, self.choice)
+        for images in self.index.read_part(self.part, IMAGES_A_BATCH, only=self.only):
+            chosen = list(map(chooser.choose, images))
+            outcome.counts["upserts"] += len(chosen)
+            outcome.counts["incomplete"] += sum(map(chooser.may_lack_tags, images, chosen))
+            yield chosen
+
+
+@dataclass(frozen=True)
+class Deletions:
+    action: ClassVar[Action] = "delete"
+
+    removed: pa.Table
+
+    def batches(self, outcome: Outcome) -> Iterator[list[IndexedImage]]:
+        outcome.counts["deletions"] += self.removed.num_rows
+        for batch in self.removed.to_batches(IMAGES_A_BATCH):
+            yield [IndexedImage(it["image"], it["id"], "", [], [], []) for it in batch.to_pylist()]
+
+
+Share = Upserts | Deletions
+
+RunTasks = Callable[[str, Callable[[T], R], Sequence[T]], list[R]]
+"""Takes a title, a function and its items: `run_here`, or the same on Spark."""
+
+
+def plan_shares(index: Index, choice: TagChoice, since: int | None) -> list[Share]:
+    """Deletions come first: a renamed image keeps its id, and a consumer may key on that."""
+    _warn_of_another_order(index, choice)
+    older = _older_index(index, since)
+    if older is None:
+        return [Upserts(index, choice, part, None) for part in range(index.n_parts)]
+    changed, removed = changes_between(older, index)
+    files = read_table(index.workspace.folder, index.manifest.files, ["image", "segment"])
+    files = files.filter(pc.is_in(files["image"], changed["image"]))
+    shares: list[Share] = [Deletions(removed)] if removed.num_rows else []
+    for part, segment in enumerate(index.manifest.segments):
+        if len(names := files["image"].filter(pc.equal(files["segment"], segment.name))):
+            shares.append(Upserts(index, choice, part, names.combine_chunks()))
+    return shares
+
+
+def run_here(title: str, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    results = []
+    with progress(title) as report:
+        for item in items:
+            results.append(function(item))
+            report(len(results), len(items))
+    return results
+
+
+def _older_index(index: Index, since: int | None) -> Index | None:
+    if not since:
+        return None
+    if since not in index.workspace.numbers():
+        raise InputError(
+            f"{index.workspace.folder} has no version {since}: 'cmlmi history' lists those it "
+            "has. If gc has removed it, export everything, without --since."
+        )
+    version = index.workspace.version(since)
+    return Index(index.workspace, version) if version.index else None
+
+
+def _warn_of_another_order(index: Index, choice: TagChoice) -> None:
+    settings = indexed_model(index).settings
+    by_likelihood = settings.model == "mixhier" and settings.mixhier.rank_by_likelihood
+    if by_likelihood and choice.rank == "distinctive":
+        log.warning(
+            "The index does not hold Mix-Hier's likelihoods, so words are ranked by probability "
+            "and rarity, and may differ from those of 'cmlmi annotate --rank distinctive'."
+        )

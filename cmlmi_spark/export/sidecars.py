@@ -1,0 +1,120 @@
+"""Writing each image's tags to its XMP sidecars. The images themselves are only read."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from cmlmi_spark.collection.files import FAULTS
+from cmlmi_spark.collection.keywords import read_keywords
+from cmlmi_spark.collection.xmp import sidecar_names
+from cmlmi_spark.errors import InputError
+from cmlmi_spark.export import sidecar_files
+from cmlmi_spark.export.outcome import Outcome
+from cmlmi_spark.export.shares import RunTasks, Share, Upserts
+from cmlmi_spark.export.targets import check_folder
+from cmlmi_spark.export.xmp_editing import Sidecar
+from cmlmi_spark.index.reader import Index, IndexedImage
+from cmlmi_spark.storage import Folder
+from cmlmi_spark.workspace.tables import read_table
+
+
+class Skipped(Exception):
+    """The message is a reason for users."""
+
+
+@dataclass(frozen=True)
+class Sidecars:
+    index: Index
+    root: Folder
+    """The collection, or a folder that gets the same tree."""
+    short_names: bool
+    """Whether a new sidecar is a.xmp rather than a.jpg.xmp."""
+
+    def __post_init__(self) -> None:
+        check_folder(self.root)
+        if not self.index.collection.exists():
+            raise InputError(
+                f"The images are not at {self.index.collection}: mount them, or give their new "
+                "place to 'cmlmi reindex'."
+            )
+
+    def write(self, shares: Sequence[Share], run: RunTasks) -> Outcome:
+        """A deleted image's sidecar is its owner's to remove."""
+        upserts = [share for share in shares if isinstance(share, Upserts)]
+        write_share = partial(self._write_share, _contested_stems(self.index))
+        outcome = Outcome.of_all(run("Writing sidecars", write_share, upserts))
+        if outcome.skipped and len(outcome.skipped) == outcome.counts["upserts"]:
+            image, reason = next(iter(outcome.skipped.items()))
+            raise InputError(f"No sidecar could be written. The first, for {image}: {reason}")
+        return outcome
+
+    def _write_share(self, contested: set[str], share: Upserts) -> Outcome:
+        outcome = Outcome()
+        for images in share.batches(outcome):
+            for image in images:
+                try:
+                    outcome.counts["sidecars"] += self._write_image(image, contested)
+                except Skipped as reason:
+                    outcome.skipped[image.image] = str(reason)
+        return outcome
+
+    def _write_image(self, image: IndexedImage, contested: set[str]) -> int:
+        """Returns how many sidecars changed."""
+        collection = self.index.collection
+        if not sidecar_files.exists(collection, image.image):
+            raise Skipped("The image has gone: run 'cmlmi reindex'.")
+        sidecars = self._sidecars(image.image, _stem(image.image) not in contested)
+        people = read_keywords(collection, image.image)
+        words = list(dict.fromkeys([*image.tags, *(tag.word for tag in image.predicted)]))
+        n_changed = 0
+        for name, sidecar in sidecars.items():
+            with _blaming(name):
+                if sidecar.replace_ours(words, people):
+                    sidecar_files.replace(self.root, name, sidecar.to_bytes())
+                    n_changed += 1
+        return n_changed
+
+    def _sidecars(self, image: str, owns_stem: bool) -> dict[str, Sidecar]:
+        """All that the image has, or else a new one."""
+        names = [it for it in sidecar_names(image) if owns_stem or it[:-4] == image]
+        found = {}
+        for name in names:
+            # In another folder it starts as a copy, so that moving it to the image loses nothing.
+            for folder in dict.fromkeys([self.root, self.index.collection]):
+                with _blaming(name):
+                    if (data := sidecar_files.read_if_present(folder, name)) is not None:
+                        found[name] = Sidecar(data)
+                        break
+        stem = posixpath.splitext(image)[0] if self.short_names and owns_stem else image
+        return found or {f"{stem}.xmp": Sidecar(b"")}
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    """A fault of this one file skips its image. A failure of the storage ends the export."""
+    try:
+        yield
+    except ValueError as error:
+        raise Skipped(f"{name} is left as it is ({error}): mend or remove it.") from error
+    except InputError as error:
+        raise Skipped(str(error)) from error
+    except OSError as error:
+        if error.errno not in FAULTS:
+            raise
+        raise Skipped(f"{name} is left as it is ({error.strerror}): make it writable.") from error
+
+
+def _contested_stems(index: Index) -> set[str]:
+    """Those of a.jpg and a.png, whose tags would overwrite each other in a.xmp."""
+    names = read_table(index.workspace.folder, index.manifest.files, ["image"])["image"].to_pylist()
+    stems = Counter(map(_stem, names))
+    # The short sidecar of a.jpg.png would be the long one of a.jpg.
+    stems.update(name for name in map(str.casefold, names) if name in stems)
+    return {stem for stem, count in stems.items() if count > 1}
+
+
+def _stem(image: str) -> str:
+    return posixpath.splitext(image)[0].casefold()

@@ -1,0 +1,8 @@
+"""`cmlmi export --spark` for spark-submit, with the same arguments."""
+
+import sys
+
+from cmlmi_spark.cli.main import main
+
+if __name__ == "__main__":
+    main(["export", "--spark", *sys.argv[1:]])

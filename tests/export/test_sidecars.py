@@ -1,0 +1,234 @@
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from cmlmi_spark.collection.keywords import read_keywords
+from cmlmi_spark.collection.xmp import DC, PREDICTED, RDF, SUBJECT, parse_xmp, property_values
+from tests.export.shelf import AWKWARD_NAMES, AWKWARD_WORDS, Shelf, awkward, picture
+
+TREES = "{http://ns.adobe.com/lightroom/1.0/}hierarchicalSubject"
+
+
+def xmp(body="", attributes=""):
+    return (
+        '<?xpacket begin="" id="W5M0MpCehiHzreSzNTczkc9d"?><x:xmpmeta xmlns:x="adobe:ns:meta/">'
+        f'<rdf:RDF xmlns:rdf="{RDF}"><rdf:Description rdf:about="" xmlns:dc="{DC}" '
+        'xmlns:lr="http://ns.adobe.com/lightroom/1.0/" xmlns:xmp="http://ns.adobe.com/xap/1.0/" '
+        f'{attributes}>{body}</rdf:Description></rdf:RDF></x:xmpmeta><?xpacket end="w"?>'
+    ).encode()
+
+
+def listed(name, *words, kind="Bag"):
+    items = "".join(f"<rdf:li>{word}</rdf:li>" for word in words)
+    return f"<{name}><rdf:{kind}>{items}</rdf:{kind}></{name}>"
+
+
+def values(path, name=SUBJECT):
+    return property_values(parse_xmp(path.read_bytes()), name)
+
+
+@pytest.fixture
+def images(tmp_path):
+    return tmp_path / "images"
+
+
+@pytest.fixture
+def export(cmlmi):
+    def run(shelf, *options):
+        outcome = cmlmi("export", "-w", shelf.location, "--format", "xmp", "--json", *options)
+        assert outcome.status == 0, outcome.err
+        return json.loads(outcome.out)
+
+    return run
+
+
+@pytest.fixture
+def exiftool():
+    if not shutil.which("exiftool"):
+        pytest.skip("install exiftool (Debian: libimage-exiftool-perl) to read sidecars back")
+
+    def read(*paths):
+        command = ["exiftool", "-json", "-G1", "-struct", "-XMP:all", "-Warning", "-Error", *paths]
+        return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+
+    return read
+
+
+def test_sidecars_get_the_tags_and_images_stay_untouched(shelf, images, export):
+    before = {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in images.rglob("*.jpg")}
+    assert export(shelf, "--min-probability", 0.7)["sidecars"] == 3
+    assert values(images / "zoo/tiger.jpg.xmp") == ["tiger", "tall grass"]
+    assert values(images / "zoo/cat.jpg.xmp") == ["pet"]
+    assert not (images / "zoo/swim.jpg.xmp").exists()
+    assert {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in before} == before
+    assert [read_keywords(shelf.images, name) for name in shelf.entries] == [[]] * 4
+
+
+def test_a_second_export_replaces_only_our_keywords(shelf, images, export):
+    sidecar = images / "lake.xmp"
+    sidecar.write_bytes(xmp("<!-- mine -->" + listed("dc:subject", "Geneva"), 'xmp:Rating="4"'))
+    export(shelf)
+    assert values(sidecar) == ["Geneva", "water", "sky"]
+    sidecar.write_bytes(sidecar.read_bytes().replace(b">Geneva<", b">Geneva</rdf:li><rdf:li>boat<"))
+    export(shelf.put("lake.jpg", {"tree": 0.75, "sky": 0.5}).reindex())
+    assert values(sidecar) == ["Geneva", "boat", "tree", "sky"]
+    assert read_keywords(shelf.images, "lake.jpg") == ["Geneva", "boat"]
+    assert export(shelf)["sidecars"] == 0
+    export(shelf, "--min-probability", 1)
+    assert (values(sidecar), values(sidecar, PREDICTED)) == (["Geneva", "boat"], [])
+    for kept in (b"<!-- mine -->", b'xmp:Rating="4"', b"<?xpacket begin", b"<?xpacket end"):
+        assert kept in sidecar.read_bytes()
+    assert not (images / "lake.jpg.xmp").exists()
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        xmp(listed("dc:subject", "Water")),
+        xmp(listed("dc:subject", "Water", kind="Seq")),
+        xmp("<dc:subject>Water</dc:subject>"),
+        xmp(attributes='dc:subject="Water"'),
+        xmp(listed("lr:hierarchicalSubject", "Nature|Water")),
+        xmp(listed("dc:subject") + listed("lr:hierarchicalSubject", "Water")),
+    ],
+    ids=["bag", "seq", "text", "attribute", "hierarchy", "empty list"],
+)
+def test_a_persons_keyword_stays_theirs_when_the_model_agrees(shelf, images, export, own):
+    (sidecar := images / "lake.jpg.xmp").write_bytes(own)
+    export(shelf)
+    assert (values(sidecar), values(sidecar, PREDICTED)) == (["Water", "sky"], ["sky"])
+    export(shelf, "--min-probability", 1)
+    assert read_keywords(shelf.images, "lake.jpg") == ["Water"]
+
+
+def test_a_new_sidecar_hides_none_of_the_images_own_keywords(shelf, images, export):
+    data = picture(xmp=xmp(listed("dc:subject", "water", "Geneva")))
+    export(shelf.put("lake.jpg", {"water": 0.75, "sky": 0.5}, data).reindex())
+    assert values(images / "lake.jpg.xmp") == ["water", "Geneva", "sky"]
+    assert read_keywords(shelf.images, "lake.jpg") == ["water", "Geneva"]
+
+
+def test_a_retired_word_leaves_the_hierarchy_that_a_tool_copied_it_to(shelf, images, export):
+    export(shelf)
+    sidecar, tree = (
+        images / "lake.jpg.xmp",
+        listed("lr:hierarchicalSubject", "sky", "Places|Geneva"),
+    )
+    tree = tree.replace(">", ' xmlns:lr="http://ns.adobe.com/lightroom/1.0/">', 1)
+    sidecar.write_text(sidecar.read_text().replace("</dc:subject>", f"</dc:subject>{tree}"))
+    export(shelf, "--top", 1)
+    assert (values(sidecar), values(sidecar, TREES)) == (["water"], ["Places|Geneva"])
+
+
+def test_images_of_one_stem_never_share_a_sidecar(tmp_path, images, export):
+    shelf = Shelf(tmp_path).put("a.jpg", {"sky": 0.5}).put("a.png", {"tree": 0.5})
+    shelf.put("a.jpg.png", {"water": 0.5}).put("b.jpg", {"tiger": 0.5}).reindex()
+    export(shelf, "--sidecar-name", "a.xmp")
+    assert {path.name: values(path) for path in images.glob("*.xmp")} == {
+        "a.jpg.xmp": ["sky"],
+        "a.png.xmp": ["tree"],
+        "a.jpg.png.xmp": ["water"],
+        "b.xmp": ["tiger"],
+    }
+
+
+def test_another_folder_gets_whole_copies(shelf, images, export, tmp_path):
+    (images / "lake.xmp").write_bytes(own := xmp(listed("dc:subject", "Geneva")))
+    export(shelf, tmp_path / "out")
+    assert values(tmp_path / "out/lake.xmp") == ["Geneva", "water", "sky"]
+    assert values(tmp_path / "out/zoo/tiger.jpg.xmp") == ["tiger", "tall grass"]
+    assert [path.read_bytes() for path in images.rglob("*.xmp")] == [own]
+
+
+def test_since_writes_only_what_changed(shelf, images, export):
+    shelf.delete("lake.jpg").put("new.jpg", {"sky": 0.5}).reindex()
+    export(shelf, "--since", shelf.number - 1)
+    assert [path.name for path in images.rglob("*.xmp")] == ["new.jpg.xmp"]
+
+
+def test_a_sidecar_keeps_its_permissions_and_its_link(shelf, images, export, tmp_path):
+    (real := tmp_path / "real.xmp").write_bytes(b"")
+    real.chmod(0o660)
+    (images / "lake.xmp").symlink_to(real)
+    export(shelf)
+    assert (values(real), real.stat().st_mode & 0o777) == (["water", "sky"], 0o660)
+
+
+def test_a_name_that_is_not_utf8_gets_its_sidecar(shelf, images, export):
+    shelf.put(r"caf\xe9.jpg", {"sky": 0.5}).reindex()
+    path = Path(os.fsdecode(bytes(images) + b"/caf\xe9.jpg"))
+    (images / r"caf\xe9.jpg").rename(path)
+    export(shelf)
+    assert values(path.with_suffix(".jpg.xmp")) == ["sky"]
+
+
+@pytest.mark.parametrize(
+    ("data", "mode", "reason"),
+    [
+        (xmp()[:150], 0o644, "not valid XML"),
+        (b"<a/>", 0o644, "not XMP"),
+        (xmp(), 0o444, "read-only"),
+    ],
+    ids=["cut short", "other XML", "locked"],
+)
+def test_a_bad_sidecar_is_named_and_left_alone(shelf, images, cmlmi, data, mode, reason):
+    (sidecar := images / "lake.xmp").write_bytes(data)
+    sidecar.chmod(mode)
+    outcome = cmlmi("export", "-w", shelf.location, "--format", "xmp", "--top", 1)
+    warnings = [line for line in outcome.err.splitlines() if "lake" in line]
+    assert (outcome.status, len(warnings)) == (0, 1)
+    assert f"lake.xmp is left as it is ({reason}" in warnings[0].replace("it is read", "read")
+    assert sidecar.read_bytes() == data
+    assert len(list(images.rglob("*.jpg.xmp"))) == 3
+
+
+def test_images_that_have_gone_get_no_sidecar(shelf, images, export, cmlmi):
+    shutil.rmtree(images / "zoo")
+    assert len(export(shelf)["skipped"]) == 3
+    assert not (images / "zoo").exists()
+    for remove, cause in ((images / "lake.jpg", "No sidecar could be"), (images, "mount them")):
+        remove.rename(images.parent / f"moved-{remove.name}")
+        outcome = cmlmi("export", "-w", shelf.location, "--format", "xmp")
+        assert outcome.status == 2
+        assert cause in outcome.err
+
+
+def test_exiftool_reads_awkward_words_back(tmp_path, images, export, exiftool):
+    export(awkward(tmp_path), "--top", "all")
+    read = exiftool(*(images / f"{name}.xmp" for name in AWKWARD_NAMES))
+    words = list(AWKWARD_WORDS)
+    assert len(read) == len(AWKWARD_NAMES)
+    for tags in read:
+        del tags["SourceFile"]
+        assert tags == {"XMP-dc:Subject": words, "XMP-cmlmi:Predicted": words}
+
+
+def test_our_marks_outlast_an_edit_with_exiftool(shelf, images, export, exiftool):
+    export(shelf)
+    edit = ["exiftool", "-q", "-overwrite_original", "-XMP-dc:Subject+=Genève"]
+    subprocess.run([*edit, images / "lake.jpg.xmp"], check=True)
+    export(shelf, "--top", 1)
+    assert exiftool(images / "lake.jpg.xmp")[0]["XMP-dc:Subject"] == ["Genève", "water"]
+    assert read_keywords(shelf.images, "lake.jpg") == ["Genève"]
+
+
+def test_real_tools_sidecars_keep_all_that_they_hold(shared_data, tmp_path, export, exiftool):
+    shelf, images = Shelf(tmp_path), tmp_path / "images"
+    shutil.copytree(shared_data / "formats/keywords", images, copy_function=shutil.copyfile)
+    images.chmod(0o755)
+    (images / "lensfun.jpg").write_bytes(picture())
+    for path in [path for path in images.iterdir() if path.suffix != ".xmp"]:
+        shelf.put(path.name, {"tiger": 0.5}, path.read_bytes())
+    sidecars = sorted(images.glob("*.xmp"))
+    keywords = {name: read_keywords(shelf.images, name) for name in shelf.entries}
+    before = exiftool(*sidecars)
+    assert export(shelf.reindex())["sidecars"] == len(shelf.entries)
+    for old, new in zip(before, exiftool(*sidecars), strict=True):
+        own = old.pop("XMP-dc:Subject", [])
+        assert new.pop("XMP-dc:Subject")[: len(own)] == own
+        assert new == {**old, "XMP-cmlmi:Predicted": ["tiger"]}
+    assert {name: read_keywords(shelf.images, name) for name in shelf.entries} == keywords
