@@ -1,1 +1,1 @@
-"""The gallery and the report."""
+"""The gallery, its JSON API, and the report on a model."""

@@ -1,0 +1,39 @@
+"""`cmlmi report`"""
+
+import click
+
+from cmlmi_spark.cli import options
+from cmlmi_spark.errors import InputError
+
+
+@click.command()
+@click.argument("target", metavar="[FILE.html]", default="report.html")
+@options.workspace
+@click.option("--candidate", is_flag=True, help="Report on the model that awaits 'cmlmi promote'.")
+def command(target: str, location: str, candidate: bool) -> None:
+    """Write one HTML page that says how far the model can be trusted.
+
+    The page holds its plots and images, so it can be mailed. The default name is report.html.
+
+    \b
+    Examples:
+      cmlmi report -w workspace
+      cmlmi report candidate.html -w workspace --candidate
+    """
+    from cmlmi_spark.export.targets import TargetFile
+    from cmlmi_spark.web.report import render_report
+    from cmlmi_spark.workspace.versions import Workspace
+
+    if not target.lower().endswith((".html", ".htm")):
+        raise InputError(f"The report is a web page: end {target} in .html.")
+    workspace = Workspace.at(location)
+    version = workspace.current()
+    if not candidate:
+        model = workspace.model_folder(version)
+    elif version.candidate:
+        model = workspace.folder.child(version.candidate)
+    else:
+        raise InputError("No model awaits promotion: 'cmlmi train --no-promote' makes one.")
+    with TargetFile.at(target, overwrite=True).writing() as file:
+        file.write(render_report(workspace, version, model).encode())
+    print(target)

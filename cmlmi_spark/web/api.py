@@ -1,0 +1,45 @@
+"""The JSON API. Its routes and keys are public: add to them, but keep them."""
+
+from typing import Any
+
+from flask import Blueprint, request
+
+from cmlmi_spark.errors import InputError
+from cmlmi_spark.export.records import as_json
+from cmlmi_spark.web.asking import Search, asked_image, current_index, whole_number
+
+MOST_RESULTS = 1000
+
+api = Blueprint("api", __name__, url_prefix="/api")
+
+
+@api.get("/search")
+def search() -> dict[str, Any]:
+    asked = Search.asked()
+    if not asked.q:
+        raise InputError("There is no query: add one, as in /api/search?q=tiger.")
+    limit, offset = whole_number("limit", 20, 1, MOST_RESULTS), whole_number("offset", 0, 0)
+    total, hits, warnings = asked.run(limit, offset)
+    return _versioned(total=total, results=[hit._asdict() for hit in hits], warnings=warnings)
+
+
+@api.get("/image")
+def image() -> dict[str, Any]:
+    return _versioned(**as_json(asked_image()))
+
+
+@api.get("/words")
+def words() -> dict[str, Any]:
+    vocabulary = current_index().vocabulary
+    limit = whole_number("limit", len(vocabulary.words), 1)
+    return _versioned(words=vocabulary.complete(request.args.get("start", ""), limit))
+
+
+@api.get("/status")
+def status() -> dict[str, Any]:
+    index = current_index()
+    return _versioned(images=index.size, words=len(index.vocabulary.words))
+
+
+def _versioned(**answer: Any) -> dict[str, Any]:
+    return {"version": current_index().version.number, **answer}
