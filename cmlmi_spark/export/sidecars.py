@@ -15,7 +15,7 @@ from cmlmi_spark.export import sidecar_files
 from cmlmi_spark.export.outcome import Outcome
 from cmlmi_spark.export.shares import RunTasks, Share, Upserts
 from cmlmi_spark.export.targets import check_folder
-from cmlmi_spark.export.xmp_editing import Sidecar
+from cmlmi_spark.export.xmp_editing import Known, Sidecar
 from cmlmi_spark.index.reader import Index, IndexedImage
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.workspace.tables import read_table
@@ -67,12 +67,13 @@ class Sidecars:
         if not sidecar_files.exists(collection, image.image):
             raise Skipped("The image has gone: run 'cmlmi reindex'.")
         sidecars = self._sidecars(image.image, _stem(image.image) not in contested)
-        people = read_keywords(collection, image.image)
+        ours = [word for sidecar in sidecars.values() for word in sidecar.ours]
+        known = Known(read_keywords(collection, image.image), ours)
         words = list(dict.fromkeys([*image.tags, *(tag.word for tag in image.predicted)]))
         n_changed = 0
         for name, sidecar in sidecars.items():
             with _blaming(name):
-                if sidecar.replace_ours(words, people):
+                if sidecar.replace_ours(words, known):
                     sidecar_files.replace(self.root, name, sidecar.to_bytes())
                     n_changed += 1
         return n_changed
@@ -104,7 +105,9 @@ def _blaming(name: str) -> Iterator[None]:
     except OSError as error:
         if error.errno not in FAULTS:
             raise
-        raise Skipped(f"{name} is left as it is ({error.strerror}): make it writable.") from error
+        raise Skipped(
+            f"{name} is left as it is ({error.strerror}): check its permissions and its name."
+        ) from error
 
 
 def _contested_stems(index: Index) -> set[str]:

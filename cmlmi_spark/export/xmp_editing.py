@@ -1,6 +1,7 @@
 """Replacing our keywords in an XMP document, and nothing else in it."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from lxml import etree
 
@@ -27,6 +28,14 @@ EMPTY = f"""<x:xmpmeta xmlns:x="adobe:ns:meta/">
 </x:xmpmeta>""".encode()
 
 
+class Known(NamedTuple):
+    """An image's keywords in all of its files, since tools copy them from one to another."""
+
+    people: list[str]
+    """Marking one of these as ours would hide it from training."""
+    ours: list[str]
+
+
 class Sidecar:
     def __init__(self, data: bytes) -> None:
         """Raises ValueError if this is neither XMP nor empty."""
@@ -42,29 +51,18 @@ class Sidecar:
     def ours(self) -> list[str]:
         return property_values(self._xmp, PREDICTED)
 
-    def replace_ours(
-        self,
-        words: Sequence[str],
-        people: Sequence[str],
-        copied: Sequence[str] = (),
-    ) -> bool:
-        """Returns whether anything changed.
-
-        `people` are the keywords that people gave the image, here or elsewhere. Marking one as ours
-        would hide it from training. `copied` are ours that a tool has copied into the image: they
-        stay marked, or training would take them for people's.
-        """
-        old_keys, subject = _keys(self.ours), property_values(self._xmp, SUBJECT)
+    def replace_ours(self, words: Sequence[str], known: Known) -> bool:
+        """Returns whether anything changed."""
+        old_keys, subject = _keys(known.ours), property_values(self._xmp, SUBJECT)
         in_hierarchies = [
             path.rpartition(separator)[2]
             for name, separator in HIERARCHIES.items()
             for path in property_values(self._xmp, name)
         ]
-        theirs = _keys(people) | (_keys([*subject, *in_hierarchies]) - old_keys)
+        theirs = _keys(known.people) | (_keys([*subject, *in_hierarchies]) - old_keys)
         new = [word for word in words if word_key(word) not in theirs]
-        marked = [*new, *(word for word in copied if word_key(word) not in _keys(new))]
         present = {word for word in subject if word_key(word) in old_keys}
-        if set(marked) == set(self.ours) and set(new) == present:
+        if set(new) == set(self.ours) and set(new) == present:
             return False
         self._remove(SUBJECT, lambda word: word_key(word) in old_keys)
         self._remove(PREDICTED, lambda word: True)
@@ -72,8 +70,8 @@ class Sidecar:
         for name in HIERARCHIES:  # Tools copy a flat keyword to the top of their own trees.
             self._remove(name, lambda path: word_key(path) in retired)
         # Tools prefer a sidecar's list to the image's, so one that we start must be whole.
-        self._add(SUBJECT, [*people, *new] if new and not subject else new)
-        self._add(PREDICTED, marked)
+        self._add(SUBJECT, [*known.people, *new] if new and not subject else new)
+        self._add(PREDICTED, new)
         return True
 
     def to_bytes(self) -> bytes:

@@ -124,6 +124,14 @@ def test_a_retired_word_leaves_the_hierarchy_that_a_tool_copied_it_to(shelf, ima
     assert (values(sidecar), values(sidecar, TREES)) == (["water"], ["Places|Geneva"])
 
 
+def test_our_words_stay_ours_in_a_second_sidecar_that_a_tool_made(shelf, images, export):
+    export(shelf, "--sidecar-name", "a.xmp")
+    (images / "lake.jpg.xmp").write_bytes(xmp(listed("dc:subject", "sky", "water", "Geneva")))
+    export(shelf, "--top", 1)
+    assert values(images / "lake.jpg.xmp") == ["Geneva", "water"]
+    assert read_keywords(shelf.images, "lake.jpg") == ["Geneva"]
+
+
 def test_images_of_one_stem_never_share_a_sidecar(tmp_path, images, export):
     shelf = Shelf(tmp_path).put("a.jpg", {"sky": 0.5}).put("a.png", {"tree": 0.5})
     shelf.put("a.jpg.png", {"water": 0.5}).put("b.jpg", {"tiger": 0.5}).reindex()
