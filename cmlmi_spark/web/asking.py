@@ -7,6 +7,7 @@ from flask import abort, current_app, g, request
 
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.index.reader import Index, IndexedImage, Results
+from cmlmi_spark.web.searching import search_in_turn
 
 LARGEST_NUMBER = 10**9
 
@@ -23,7 +24,8 @@ class Search:
         return cls(query, _fraction("min_probability"), _flag("untagged"))
 
     def run(self, limit: int, offset: int) -> Results:
-        return current_index().search(self.q, limit, offset, self.min_probability, self.untagged)
+        filters = {"min_probability": self.min_probability, "untagged": self.untagged}
+        return search_in_turn(current_index(), self.q, limit, offset=offset, **filters)
 
     @property
     def parameters(self) -> dict[str, str | float | None]:

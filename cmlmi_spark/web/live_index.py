@@ -7,6 +7,7 @@ from cmlmi_spark.errors import CmlmiError
 from cmlmi_spark.index.query import quote
 from cmlmi_spark.index.reader import Index
 from cmlmi_spark.progress import log
+from cmlmi_spark.web.searching import search_in_turn
 from cmlmi_spark.workspace.versions import Workspace
 
 # A page asks for dozens of thumbnails at once, and in S3 each look costs two requests.
@@ -43,6 +44,6 @@ class LiveIndex:
 
 def _warmed(index: Index) -> Index:
     """Fills the reader's caches, which also proves that its files can be read."""
-    index.search(quote(index.vocabulary.words[0]), limit=1)
+    search_in_turn(index, quote(index.vocabulary.words[0]), limit=1)
     index.image("")
     return index

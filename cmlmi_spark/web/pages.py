@@ -14,6 +14,7 @@ from cmlmi_spark.index.reader import Index, IndexedImage
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.web.asking import Search, asked_image, current_index, whole_number
 from cmlmi_spark.web.completion import complete_query
+from cmlmi_spark.web.searching import search_in_turn
 from cmlmi_spark.web.thumbnails import make_thumbnail
 
 IMAGES_A_PAGE = 48
@@ -100,7 +101,7 @@ def _covers(index: Index) -> dict[str, str]:
     """A good image for each of the commonest words, and if possible another for each."""
     covers: dict[str, str] = {}
     for word in index.vocabulary.complete("", WORDS_WITH_COVERS):
-        if names := [hit.image for hit in index.search(quote(word), limit=4).hits]:
+        if names := [hit.image for hit in search_in_turn(index, quote(word), limit=4).hits]:
             covers[word] = next((it for it in names if it not in covers.values()), names[0])
     return covers
 
