@@ -5,7 +5,8 @@ from functools import partial
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from cmlmi_spark.collection.listing import list_folder
+from cmlmi_spark.collection.listing import FILES, list_folder
+from cmlmi_spark.errors import InputError
 from cmlmi_spark.spark.tasks import run_tasks
 from cmlmi_spark.storage import Folder
 
@@ -31,10 +32,21 @@ def list_collection(spark: SparkSession, root: Folder) -> pa.Table:
 def _walk(root: Folder, folders: list[str]) -> tuple[pa.Table, list[str]]:
     pending, tables, n_files = list(folders), [], 0
     for _ in range(len(folders) + DEEPER_FOLDERS_PER_TASK):
-        files, subfolders = list_folder(root, pending.pop())
+        files, subfolders = _list_unless_deleted(root, pending.pop())
         tables.append(files)
         pending += subfolders
         n_files += files.num_rows
         if not pending or n_files >= FILES_PER_TASK:
             break
     return pa.concat_tables(tables).combine_chunks(), pending
+
+
+def _list_unless_deleted(root: Folder, subfolder: str) -> tuple[pa.Table, list[str]]:
+    """People go on deleting folders during a run. The guards catch a mount that has dropped."""
+    try:
+        return list_folder(root, subfolder)
+    except InputError:
+        parent = subfolder.rpartition("/")[0]
+        if not subfolder or subfolder in _list_unless_deleted(root, parent)[1]:
+            raise
+        return FILES.empty_table(), []

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -81,6 +83,21 @@ def test_listing_shares_out_what_a_task_did_not_reach(library, monkeypatch):
         library.put(name, b"")
     listed = listing.list_collection(library.spark, Folder.at(library.images))
     assert listed["image"].to_pylist() == library.names()
+
+
+def test_a_folder_deleted_during_the_listing_is_left_out(library, monkeypatch):
+    for name in ("kept/a.png", "doomed/deeper/b.png"):
+        library.put(name, b"")
+    list_folder = listing.list_folder
+
+    def deleting(root, subfolder=""):
+        if subfolder == "doomed/deeper":
+            shutil.rmtree(library.images / "doomed")
+        return list_folder(root, subfolder)
+
+    monkeypatch.setattr(listing, "list_folder", deleting)
+    listed = listing.list_collection(library.spark, Folder.at(library.images))
+    assert listed["image"].to_pylist() == ["kept/a.png"]
 
 
 @pytest.mark.parametrize("sizes", [np.arange(100), np.arange(3000) // 3, np.zeros(3000, int)])
