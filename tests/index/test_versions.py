@@ -10,6 +10,7 @@ from cmlmi_spark.errors import CmlmiError
 from cmlmi_spark.index import garbage
 from cmlmi_spark.index.reader import Index
 from cmlmi_spark.settings import load_settings
+from cmlmi_spark.workspace.versions import Workspace
 from tests.index.interference import failing_write, meanwhile, nth
 from tests.index.library import FEATURES
 
@@ -171,3 +172,17 @@ def test_gc_spares_a_killed_runs_batches_for_the_grace_period(library, ask, monk
     monkeypatch.setattr(garbage, "time", type("Clock", (), {"time": lambda: later}))
     places = [name.split("/")[2] for name in ask("gc")["paths"] if name.startswith("features")]
     assert places == ["_receipts", "_shards", "level=1"]
+
+
+def test_a_workspace_in_s3_is_reindexed_rolled_back_and_collected(library, ask, bucket):
+    library.location = f"{bucket}/ws"
+    library.workspace = Workspace.at(library.location)
+    library.fill(3).run().fill(1, start=3).reindex()
+    expected = library.index.search("NOT sky")
+    library.train(seed=1)
+    library.reindex()
+    assert ask("rollback")["restored"] == 4
+    assert ask("gc", *EVERYTHING)["versions"] == [1, 2, 3, 4, 5, 6]
+    assert len(library.workspace.folder.entries("models")) == 1
+    assert library.index.search("NOT sky") == expected
+    assert ask("status")["running"] == []
