@@ -1,0 +1,298 @@
+"""What the index costs and finds.
+
+    python -m benchmarks.index                 searches of a synthetic index, and nightly runs
+    python -m benchmarks.index --workspace WS  one-word searches against the model's evaluation
+
+CPU time stands beside wall time, since a busy machine changes it little. The exit status is 1
+when a target is missed.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import fmean, median
+from urllib.parse import urlencode
+from urllib.request import ProxyHandler, build_opener
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cmlmi_spark.collection.listing import list_images
+from cmlmi_spark.evaluation.measures import average_precision
+from cmlmi_spark.features.registry import feature_store
+from cmlmi_spark.index.manifest import SCORES, Manifest, Segment
+from cmlmi_spark.index.people import PEOPLE
+from cmlmi_spark.index.query import quote
+from cmlmi_spark.index.reader import Index
+from cmlmi_spark.index.segments import write_segment
+from cmlmi_spark.index.tables import files_table, write_tables
+from cmlmi_spark.index.vocabulary import Vocabulary
+from cmlmi_spark.settings.features import FeatureSettings
+from cmlmi_spark.settings.index import IndexSettings
+from cmlmi_spark.storage import Folder
+from cmlmi_spark.workspace.catalogue import write_catalogue
+from cmlmi_spark.workspace.tables import read_table, write_table
+from cmlmi_spark.workspace.versions import Version, Workspace, unique_name
+
+N_IMAGES = 1_000_000
+N_WORDS = 5_000
+DRAWS_PER_IMAGE = 64
+QUERIES = ("word0 word1", "word0 OR word1", "word30 NOT word0", "word300 word3000")
+MAX_COMMAND_SECONDS = 1.0
+MAX_SERVER_SECONDS = 0.1
+MAX_MEGABYTES = 500
+N_SCENES = 1000
+FEATURES = {"extractors": ["colour"], "levels": 1}
+MAX_MAP_GAP = 0.01
+
+# A child's peak memory starts at its parent's, so a small process has to launch it.
+LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.monotonic()
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+megabytes = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+print(time.monotonic() - start, used.ru_utime + used.ru_stime, megabytes)
+"""
+CMLMI = (sys.executable, "-m", "cmlmi_spark")
+
+
+def synthetic_scores(contents: pa.Array, random: np.random.Generator) -> pa.Table:
+    """Words drawn by Zipf's law, so that the commonest are on nearly every image."""
+    shares = 1 / np.arange(1, N_WORDS + 1)
+    words = random.choice(N_WORDS, (len(contents), DRAWS_PER_IMAGE), p=shares / shares.sum())
+    words.sort(axis=1)
+    is_first = np.diff(words, axis=1, prepend=-1) > 0
+    offsets = np.concatenate([[0], np.cumsum(is_first.sum(axis=1))]).astype(np.int32)
+    probabilities = -np.sort(-(random.random(words.shape, np.float32) ** 4), axis=1)
+    regions = random.integers(0, 6, words.shape, np.int8)
+    lists = (
+        pa.ListArray.from_arrays(offsets, it[is_first]) for it in (words, probabilities, regions)
+    )
+    return pa.table([contents, *lists], SCORES.names)
+
+
+def write_synthetic_index(workspace: Workspace) -> None:
+    """With the product's own writers. People have tagged a tenth of the images."""
+    folder, random, limits = workspace.folder, np.random.default_rng(0), IndexSettings()
+    words, model = [f"word{number}" for number in range(N_WORDS)], f"models/{unique_name()}"
+    folder.write_json(
+        f"{model}/model.json", {"kind": "synthetic", "keep_case": False, "features": FEATURES}
+    )
+    vocabulary = pa.table({"word": words, "examples": [1] * N_WORDS, "cutoff": [0.01] * N_WORDS})
+    write_table(folder, f"{model}/words.parquet", vocabulary)
+
+    names = [f"shoot {number // 500:04d}/IMG_{number:07d}.jpg" for number in range(N_IMAGES)]
+    digests = pa.array([random.bytes(16).hex() for _ in names])
+    images = pa.table({"image": names, "content": digests})
+    shuffled, segments, places = digests.take(random.permutation(N_IMAGES)), [], []
+    for start in range(0, N_IMAGES, limits.segment_size):
+        contents = shuffled.slice(start, limits.segment_size)
+        segment = Segment(unique_name(), len(contents), len(contents))
+        write_segment(folder, segment, synthetic_scores(contents, random), words)
+        segments.append(segment)
+        rows = np.arange(len(contents), dtype=np.int32)
+        columns = {"content": contents, "segment": [segment.name] * len(rows), "row": rows}
+        places.append(pa.table(columns))
+
+    tagged = images.take(np.arange(0, N_IMAGES, 10)).to_pylist()
+    people = pa.Table.from_pylist(
+        [row | {"tags": [words[n % 7], words[7 + n % 4000]]} for n, row in enumerate(tagged)],
+        PEOPLE,
+    )
+    run, ordered = unique_name(), tuple(sorted(segments, key=lambda segment: segment.name))
+    manifest = Manifest(run, "", "", model, None, limits.top_words, f"index/tables/{run}", ordered)
+    known = Vocabulary.of_model(folder.child(model))
+    files = files_table(images, pa.concat_tables(places), people, known)
+    write_tables(folder, manifest, files, people, known)
+    workspace.publish(Version(), "reindex", {}, model=model, index=manifest.to_json())
+
+
+def measure_search(location: Path) -> bool:
+    index = Index.open(Workspace.at(str(location)))
+    megabytes = sum(it.stat().st_size for it in location.rglob("*.parquet")) / 1e6
+    print(
+        f"{index.size:,} images, {N_WORDS:,} words, {n_predictions(index) / index.size:.0f} "
+        f"predictions an image, {megabytes:.0f} MB; targets {MAX_COMMAND_SECONDS} s, "
+        f"{MAX_MEGABYTES} MB, {1000 * MAX_SERVER_SECONDS:.0f} ms"
+    )
+    met = []
+    serve = [*CMLMI, "serve", "-w", str(location), "--port", "0"]
+    with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stdout
+            address, process = server.stdout.readline().split()[-1], psutil.Process(server.pid)
+            for query in QUERIES:
+                runs = [cost_of("search", query, "-w", location) for _ in range(5)]
+                wall, cpu, peak = np.median(runs, axis=0)
+                url = f"{address}api/search?{urlencode({'q': query, 'limit': 60})}"
+                total, served_wall, served_cpu = cost_of_request(url, process)
+                print(
+                    f"  {query:17}{total:8,} matches; command {wall:.2f} s (CPU {cpu:.2f}), "
+                    f"{peak:.0f} MB; server {1000 * served_wall:.0f} ms "
+                    f"(CPU {1000 * served_cpu:.0f})"
+                )
+                met += [wall < MAX_COMMAND_SECONDS, served_wall < MAX_SERVER_SECONDS]
+                met.append(peak < MAX_MEGABYTES)
+            megabytes = process.memory_info().rss / 1e6
+        finally:
+            server.terminate()
+    print(f"  the server holds {megabytes:.0f} MB")
+    return all(met) and megabytes < MAX_MEGABYTES
+
+
+def cost_of(*arguments: object) -> list[float]:
+    """A command's wall seconds, and its CPU seconds and peak megabytes without Spark's JVM."""
+    command = [sys.executable, "-c", LAUNCHER, *CMLMI, *map(str, arguments)]
+    return [float(number) for number in subprocess.check_output(command).split()]
+
+
+def cost_of_request(
+    url: str, server: psutil.Process, repeats: int = 15
+) -> tuple[int, float, float]:
+    """The matches, the median wall seconds and the server's mean CPU seconds."""
+    opener, walls = build_opener(ProxyHandler({})), []
+    total = json.load(opener.open(url))["total"]
+    cpu = sum(server.cpu_times()[:2])
+    for _ in range(repeats):
+        start = time.monotonic()
+        opener.open(url).read()
+        walls.append(time.monotonic() - start)
+    return total, median(walls), (sum(server.cpu_times()[:2]) - cpu) / repeats
+
+
+def measure_large_nights(location: Path, folder: Path) -> None:
+    """What reindexing costs beside extraction and scoring. Empty files stand in for the images."""
+    workspace, images = Workspace.at(str(folder / "large")), folder / "large images"
+    shutil.copytree(
+        location,
+        workspace.folder.location,
+    )
+    base = workspace.current()
+    files = read_table(workspace.folder, Index(workspace, base).manifest.files).sort_by("image")
+    names = files["image"].to_pylist()
+    for subfolder in {os.path.dirname(name) for name in names}:
+        (images / subfolder).mkdir(parents=True)
+    for name in names:
+        os.close(os.open(f"{images}/{name}", os.O_CREAT))
+    catalogue = list_images(Folder.at(images)).append_column("content", files["content"])
+    catalogue = catalogue.append_column("skipped", pa.nulls(len(names), pa.string()))
+    store = feature_store(workspace.folder, FeatureSettings.model_validate(FEATURES))
+    for start in range(0, len(names), 512):
+        store.write(files["content"].slice(start, 512).to_pylist(), {})
+    stored = write_catalogue(workspace.folder, catalogue)
+    workspace.publish(base, "extract", {}, images=str(images), catalogue=stored)
+
+    print(f"{len(names):,} files")
+    for title, deleted in (("nothing new", []), ("1% deleted", names[::100])):
+        for name in deleted:
+            (images / name).unlink()
+        wall, cpu, peak = cost_of("reindex", "-w", workspace.folder)
+        summary = workspace.current().summary
+        assert (summary["files_read"], summary["removed"]) == (0, len(deleted))
+        stages = ", ".join(f"{name} {it:.1f}" for name, it in summary["seconds"].items())
+        print(f"  {title}: {wall:.0f} s ({stages}); driver CPU {cpu:.0f} s, {peak:.0f} MB")
+
+
+def n_predictions(index: Index) -> int:
+    folder, segments = index.workspace.folder, index.manifest.segments
+    return sum(len(read_table(folder, it.postings, ["region"])) for it in segments)
+
+
+def measure_nights(folder: Path) -> bool:
+    """Real runs on composed scenes, with cheap features."""
+    from cmlmi_spark.demo.scenes import compose_scenes
+
+    scenes = compose_scenes(folder, N_SCENES + N_SCENES // 100)
+    images, later, config = folder / "images", folder / "later", folder / "settings.toml"
+    config.write_text('features = {extractors = ["colour"], levels = 1}\n')
+    later.mkdir()
+    for scene in scenes[N_SCENES:]:
+        shutil.move(images / scene.image, later)
+
+    def cmlmi(*arguments: object) -> dict:
+        command = [*CMLMI, *map(str, arguments), "-w", str(folder / "ws"), "--json"]
+        return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+
+    def size(place: Path) -> int:
+        return sum(path.stat().st_size for path in place.rglob("*.jpg"))
+
+    cmlmi(
+        "run", images, "--labels", folder / "labels.csv", "--model", "cascade", "--config", config
+    )
+    new_bytes = size(later)
+    shutil.move(later, images)
+    print(f"{N_SCENES:,} images of {size(images) / 1e6:.1f} MB")
+    met = []
+    for title, expected in (("1% new images", new_bytes), ("nothing new", 0)):
+        start = time.monotonic()
+        night = cmlmi("reindex")
+        print(
+            f"  {title}: read {night['files_read']} files, {night['bytes_read']:,} bytes "
+            f"({night['bytes_read'] / size(images):.2%}), scored {night['scored']}; "
+            f"{time.monotonic() - start:.1f} s with Spark's start"
+        )
+        met.append(night["bytes_read"] == expected)
+    return all(met)
+
+
+def measure_retrieval(workspace: Workspace) -> bool:
+    """Rank the test images by one-word searches. What a search leaves out ties for last place."""
+    index, folder = Index.open(workspace), workspace.folder
+    evaluation = folder.read_json(f"{index.manifest.model}/evaluation.json")
+    labels = read_table(folder, str(index.manifest.labels))
+    has_tags = pc.greater(pc.list_value_length(labels["tags"]), 0)
+    tests = labels.filter(pc.and_(pc.equal(labels["split"], "test"), has_tags)).to_pylist()
+    if not tests:
+        raise SystemExit("The workspace's labels have no test rows to search for.")
+    precisions, found = [], []
+    for word in (entry["word"] for entry in evaluation["per_word"]):
+        score_of = {hit.image: hit.score for hit in index.search(quote(word), limit=None).hits}
+        scores = np.array([score_of.get(row["image"], 0) for row in tests])
+        is_true = np.array([word in row["tags"] for row in tests])
+        precisions.append(average_precision(scores, is_true))
+        found.append(np.mean(scores[is_true] > 0))
+    gap = evaluation["map"] - fmean(precisions)
+    print(
+        f"{len(precisions)} words, {len(tests)} test images, "
+        f"{n_predictions(index) / index.size:.0f} predictions an image; target {MAX_MAP_GAP}\n"
+        f"  mAP {fmean(precisions):.4f} by search, {evaluation['map']:.4f} by evaluate: "
+        f"{gap:.4f} apart; searches return {fmean(found):.1%} of a word's true images"
+    )
+    return abs(gap) <= MAX_MAP_GAP
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--workspace", metavar="WS", help="made by 'cmlmi run' with test rows")
+    parser.add_argument("--only", choices=["search", "nights", "large-nights"])
+    parser.add_argument("--scratch", type=Path, help="keep the synthetic index in this folder")
+    arguments = parser.parse_args()
+    if arguments.workspace:
+        return 0 if measure_retrieval(Workspace.at(arguments.workspace)) else 1
+    met = []
+    with tempfile.TemporaryDirectory() as scratch:
+        location = arguments.scratch or Path(scratch, "synthetic")
+        if arguments.only != "nights" and not location.exists():
+            write_synthetic_index(Workspace.at(str(location)))
+        if arguments.only in (None, "search"):
+            met.append(measure_search(location))
+        if arguments.only in (None, "nights"):
+            met.append(measure_nights(Path(scratch)))
+        if arguments.only in (None, "large-nights"):
+            measure_large_nights(location, Path(scratch))
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
