@@ -3,34 +3,35 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-from scipy.fft import dct
 
 from cmlmi_spark.features.extractor import Extractor, Picture, one_at_a_time
+from cmlmi_spark.features.windows import FREQUENCIES, window_coefficients
 from cmlmi_spark.numerics.gaussians import Gaussians
-from cmlmi_spark.numerics.mixture import fit_mixture
+from cmlmi_spark.numerics.mixture import Mixture, fit_mixture
 
-WINDOW = 8
 N_COMPONENTS = 8
-SCHEDULE = ((7, 10), (1, 4))
-# The first 21 coefficients in zigzag order are the first six antidiagonals.
-FREQUENCIES = [(down, total - down) for total in range(6) for down in range(total + 1)]
+SCHEDULE = ((7, 10), (1, 2))
 GAUSSIANS = Gaussians(3 * len(FREQUENCIES), full=False, variance_floor=1 / 128**2)
 
-_COSINES = dct(np.eye(WINDOW, dtype=np.float32), axis=0, norm="ortho")
-_BASIS = np.array([np.outer(_COSINES[y], _COSINES[x]).ravel() for y, x in FREQUENCIES])
+
+def windows_of(picture: Picture) -> np.ndarray:
+    """(63, n_windows)"""
+    return window_coefficients(picture.ycbcr, stride=2).reshape(GAUSSIANS.n_dimensions, -1)
 
 
-def window_coefficients(planes: np.ndarray, stride: int = 2) -> np.ndarray:
-    """planes: (n_planes, height, width). Returns (n_planes, 21, rows, columns) of windows."""
-    windows = sliding_window_view(planes, (WINDOW, WINDOW), (1, 2))[:, ::stride, ::stride]
-    pixels = windows.transpose(0, 3, 4, 1, 2).reshape(len(planes), WINDOW**2, -1)
-    return (_BASIS @ pixels).reshape(len(planes), len(_BASIS), *windows.shape[1:3])
+def fit_windows(windows: np.ndarray) -> Mixture:
+    return fit_mixture(windows, GAUSSIANS, N_COMPONENTS, SCHEDULE, _colour_and_energy)
+
+
+def _colour_and_energy(windows: np.ndarray) -> np.ndarray:
+    """The components differ mostly in variance, which distances between coefficients miss."""
+    channels = windows.reshape(3, len(FREQUENCIES), -1)
+    energies = np.square(channels[:, 1:]).mean(axis=1) + GAUSSIANS.variance_floor
+    return np.vstack([channels[:, 0] * np.float32([[0.5], [1], [1]]), np.log(energies)])
 
 
 def describe(picture: Picture, _: Sequence[int]) -> list[np.ndarray]:
-    samples = window_coefficients(picture.ycbcr).reshape(GAUSSIANS.n_dimensions, -1)
-    return [fit_mixture(samples, GAUSSIANS, N_COMPONENTS, SCHEDULE).packed()[None]]
+    return [fit_windows(windows_of(picture)).packed()[None]]
 
 
 EXTRACTOR = Extractor(one_at_a_time(describe), levels=(1,), gaussians=GAUSSIANS)

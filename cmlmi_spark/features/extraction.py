@@ -14,6 +14,7 @@ from cmlmi_spark.storage import Folder
 from cmlmi_spark.workspace.feature_store import Features, View
 
 PATCH_PIXELS = 14 * 14
+PICTURES_AT_ONCE = 32
 
 
 def decode(data: bytes, settings: FeatureSettings, name: str = "") -> Image.Image:
@@ -24,14 +25,16 @@ def decode(data: bytes, settings: FeatureSettings, name: str = "") -> Image.Imag
 
 def extract_features(images: Sequence[Image.Image], settings: FeatureSettings) -> Features:
     """An image's features do not depend on the others in `images`."""
-    pictures = [Picture(image) for image in images]
-    features: dict[View, np.ndarray] = {}
-    for name in dict.fromkeys(settings.extractors) if images else ():
-        if wanted := [view for view in views(settings) if view.extractor == name]:
-            levels = [view.level for view in wanted]
+    wanted = views(settings)
+    parts: dict[View, list[np.ndarray]] = {view: [] for view in wanted}
+    for start in range(0, len(images), PICTURES_AT_ONCE):
+        pictures = [Picture(image) for image in images[start : start + PICTURES_AT_ONCE]]
+        for name in dict.fromkeys(view.extractor for view in wanted):
+            levels = [view.level for view in wanted if view.extractor == name]
             arrays = extractor(name).extract(pictures, levels, settings)
-            features.update(zip(wanted, arrays, strict=True))
-    return features
+            for level, array in zip(levels, arrays, strict=True):
+                parts[View(name, level)].append(array)
+    return {view: np.concatenate(arrays) for view, arrays in parts.items() if arrays}
 
 
 def extract_files(

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
+from cmlmi_spark.features.windows import window_descriptors
 from cmlmi_spark.numerics.gaussians import Gaussians
 from cmlmi_spark.settings.features import FeatureSettings
 
@@ -37,6 +38,10 @@ class Picture:
         pixels = np.asarray(self.working.convert("YCbCr")).transpose(2, 0, 1)
         return np.ascontiguousarray(pixels, np.float32) / 128 - 1
 
+    @cached_property
+    def windows(self) -> np.ndarray:
+        return window_descriptors(self.ycbcr)
+
 
 Extract = Callable[[Sequence[Picture], Sequence[int], FeatureSettings], list[np.ndarray]]
 """For each level asked for, (n_pictures, n_regions, n_dimensions)."""
@@ -50,6 +55,10 @@ class Extractor:
     """Whether learners see the root of the values, as suits histograms and energies."""
     standardise: bool = False
     """Whether learners see every dimension at one variance."""
+    emphasis: tuple[float, ...] = (1,)
+    """For equal blocks of the whole image's values, each block's relative variance."""
+    has_salience: bool = False
+    """Whether a region's last value says how much it stands out."""
     gaussians: Gaussians | None = None
     """Set when the values are a packed mixture, which only Mix-Hier reads."""
     network: str | None = None

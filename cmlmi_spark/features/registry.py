@@ -14,9 +14,15 @@ from cmlmi_spark.workspace.feature_store import FeatureStore, View
 
 # Each is a module of this package that defines EXTRACTOR.
 EXTRACTORS = (
+    "band_mixture",
     "colour",
+    "covariance",
     "dct_mixture",
+    "dinov2",
     "gist",
+    "lab",
+    "patterns",
+    "siglip",
     "texture",
 )
 

@@ -1,5 +1,6 @@
 """EM for one image's Gaussian mixture, and hierarchical EM for a mixture of such mixtures."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from cmlmi_spark.numerics.gaussians import Gaussians
 
 # Below this, exp gives denormal floats, which slow a matrix product a hundredfold.
 LOWEST_LOG = -40.0
+K_MEANS_STEPS = 3
 
 
 class Mixture(NamedTuple):
@@ -36,20 +38,27 @@ class Mixture(NamedTuple):
 
 
 def fit_mixture(
-    samples: np.ndarray, family: Gaussians, n_components: int, schedule: tuple[tuple[int, int], ...]
+    samples: np.ndarray,
+    family: Gaussians,
+    n_components: int,
+    schedule: tuple[tuple[int, int], ...],
+    to_cluster: Callable[[np.ndarray], np.ndarray] = np.asarray,
 ) -> Mixture:
     """EM that takes its early steps, which move far, on a few of the samples.
 
-    samples: (n_dimensions, n_samples); schedule: (stride through the samples, steps) pairs.
+    samples: (n_dimensions, n_samples); schedule: (stride through the samples, steps) pairs;
+    to_cluster: the form of the samples in which k-means finds the start.
     """
-    first = samples[:, :: schedule[0][0]]
-    responsibilities = _clusters(first.T, n_components, np.random.default_rng(0))
-    mixture = _maximise(responsibilities, family.statistics(first), family)
+    points = to_cluster(samples[:, :: schedule[0][0]]).T
+    responsibilities = _clusters(points, n_components, np.random.default_rng(0))
+    mixture = None
     for stride, n_steps in schedule:
         statistics = family.statistics(samples[:, ::stride])
+        mixture = mixture or _maximise(responsibilities, statistics, family)
         for _ in range(n_steps):
             responsibilities = softmax(mixture.coefficients(family) @ statistics)
             mixture = _maximise(responsibilities, statistics, family)
+    assert mixture is not None
     return mixture
 
 
@@ -102,9 +111,9 @@ def _maximise(responsibilities: np.ndarray, statistics: np.ndarray, family: Gaus
 
 
 def _clusters(points: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """Each point's nearest k-means++ seed, as (count, n_points) responsibilities.
+    """A few steps of k-means++, as (count, n_points) responsibilities.
 
-    scikit-learn's seeding takes longer to import than tagging an image does.
+    scikit-learn's takes longer to import than tagging an image does.
     """
     points = points - points.mean(axis=0)
     norms = np.einsum("ij,ij->i", points, points)
@@ -115,7 +124,15 @@ def _clusters(points: np.ndarray, count: int, random: np.random.Generator) -> np
         chosen = min(int(np.searchsorted(cumulative, draw * cumulative[-1])), len(points) - 1)
         distances[seed] = np.maximum(norms + norms[chosen] - 2 * (points @ points[chosen]), 0)
         nearest = np.minimum(nearest, distances[seed]) if seed else distances[seed]
-    # A seed that wins no point becomes the mean of all, with no weight to speak of.
-    responsibilities = np.full(distances.shape, 1e-10, points.dtype)
-    responsibilities[distances.argmin(axis=0), np.arange(len(points))] = 1
+    for _ in range(K_MEANS_STEPS):
+        members = _nearest(distances)
+        centres = members @ points / members.sum(axis=1, keepdims=True)
+        distances = np.square(centres).sum(axis=1)[:, None] - 2 * centres @ points.T
+    return _nearest(distances)
+
+
+def _nearest(distances: np.ndarray) -> np.ndarray:
+    # A centre that wins no point becomes the mean of all, with no weight to speak of.
+    responsibilities = np.full(distances.shape, 1e-10, distances.dtype)
+    responsibilities[distances.argmin(axis=0), np.arange(distances.shape[1])] = 1
     return responsibilities

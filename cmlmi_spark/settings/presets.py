@@ -4,7 +4,22 @@ from typing import Any
 
 DEFAULT_PRESET = "classic"
 
+_OF_THE_PAPERS = ["gist", "colour", "texture", "dct_mixture"]
+
 PRESETS: dict[str, dict[str, Any]] = {
-    "classic": {"features": {"extractors": ["gist", "colour", "texture", "dct_mixture"]}},
-    "paper": {"features": {"extractors": ["gist", "colour", "texture", "dct_mixture"]}},
+    "classic": {
+        "features": {
+            "extractors": [*_OF_THE_PAPERS, "lab", "patterns", "covariance", "band_mixture"]
+        },
+    },
+    "paper": {
+        "features": {"extractors": _OF_THE_PAPERS},
+        "training": {
+            "model": "cascade",
+            "cascade": {"prior_examples": 0, "boxes": "witness"},
+            "mixhier": {"components": 64, "virtual_samples": 8, "smoothing": 0},
+        },
+    },
+    "deep": {"features": {"extractors": ["dinov2", "band_mixture"], "levels": 3}},
+    "best": {"features": {"extractors": ["dinov2", "siglip", "band_mixture"], "levels": 3}},
 }

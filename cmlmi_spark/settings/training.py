@@ -30,15 +30,16 @@ class CascadeSettings(Section):
 
 
 class MixHierSettings(Section):
-    components: int = Field(64, ge=1)
-    virtual_samples: float = Field(8.0, gt=0)
-    steps: int = Field(12, ge=1)
+    components: int = Field(128, ge=1)
+    virtual_samples: float = Field(30.0, gt=0)
+    steps: int = Field(8, ge=1)
+    smoothing: float = Field(1.5, ge=0)
     most_words_in_fusion: int = Field(1000, ge=0)
     rank_by_likelihood: bool = True
 
 
 class RidgeSettings(Section):
-    penalty: float = Field(1.0, gt=0)
+    penalty: float = Field(0.25, gt=0)
     linear_weight: float = Field(0.1, ge=0)
     landmarks: int = Field(2048, ge=1)
 

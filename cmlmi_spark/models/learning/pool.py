@@ -51,6 +51,9 @@ def _fit_scaling(job: Job, view: View, values: np.ndarray) -> None:
     # Half the mean keeps a dimension that hardly varies from becoming noise.
     standardise = extractor(view.extractor).standardise
     scale = (variances + variances.mean() / 2) ** -0.5 if standardise else np.ones_like(variances)
+    if view.level == 1:
+        emphasis = np.float32(extractor(view.extractor).emphasis)
+        scale *= np.repeat(np.sqrt(emphasis), len(scale) // len(emphasis))
     job.basis.arrays[f"{view}.centre"] = flat.mean(axis=0)
     job.basis.arrays[f"{view}.scale"] = scale / np.sqrt(max(scale**2 @ variances, 1e-6))
 

@@ -3,6 +3,7 @@
 from cmlmi_spark.models.members.cascade import Cascade
 from cmlmi_spark.models.members.member import Member
 from cmlmi_spark.models.members.mixhier import MixHier, mixture_families
+from cmlmi_spark.models.members.names import Names
 from cmlmi_spark.models.members.ridge import Ridge
 from cmlmi_spark.settings.features import FeatureSettings
 from cmlmi_spark.settings.training import TrainingSettings
@@ -10,6 +11,7 @@ from cmlmi_spark.settings.training import TrainingSettings
 MEMBERS: dict[str, type[Member]] = {
     "cascade": Cascade,
     "mixhier": MixHier,
+    "names": Names,
     "ridge": Ridge,
 }
 
@@ -21,6 +23,8 @@ def member_names(features: FeatureSettings, settings: TrainingSettings, n_words:
     # Its scoring costs far more for each word than the others' does.
     if mixture_families(features) and n_words <= settings.mixhier.most_words_in_fusion:
         names.append("mixhier")
+    if "siglip" in features.extractors:
+        names.append("names")
     return names
 
 

@@ -1,6 +1,7 @@
 """Mix-Hier (Carneiro and Vasconcelos): a density for each word, from its images' mixtures."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from cmlmi_spark.features.registry import extractor, views
 from cmlmi_spark.models.basis import Batch
 from cmlmi_spark.models.learning.examples import TAGGED
 from cmlmi_spark.models.learning.job import Job
-from cmlmi_spark.models.learning.parts import Piece
+from cmlmi_spark.models.learning.parts import Part, Piece, divide, read_part
 from cmlmi_spark.models.learning.runner import Runner
 from cmlmi_spark.models.learning.word_groups import Word, WordFits, WordLearner, train_words
 from cmlmi_spark.models.members.member import Evidence, Member
@@ -19,6 +20,8 @@ from cmlmi_spark.numerics.seeds import generator
 from cmlmi_spark.settings.features import FeatureSettings
 from cmlmi_spark.workspace.arrays import Arrays
 from cmlmi_spark.workspace.feature_store import View
+
+SPREAD_EXAMPLES = 256
 
 
 def mixture_families(settings: FeatureSettings) -> dict[View, Gaussians]:
@@ -35,7 +38,11 @@ class MixHier(Member):
         return list(families)
 
     def train(self, job: Job, runner: Runner, pieces: Sequence[Piece]) -> None:
-        learner = WordLearner("mixhier", self.views, fit_densities, first_sent=0)
+        if job.is_done("mixhier"):
+            return
+        sample = divide([it.keeping(it.rows < SPREAD_EXAMPLES) for it in pieces], 1)
+        [spreads] = runner.map("Measuring the mixtures", partial(_usual_spreads, job), sample)
+        learner = WordLearner("mixhier", self.views, partial(fit_densities, spreads), first_sent=0)
         train_words("Reducing mixtures", job, runner, pieces, learner)
 
     def score(self, weights: Arrays, batch: Batch) -> Evidence:
@@ -49,7 +56,18 @@ class MixHier(Member):
         return Evidence(signals)
 
 
-def fit_densities(job: Job, word: Word) -> WordFits:
+def _usual_spreads(job: Job, part: Part) -> dict[View, np.ndarray]:
+    """The mean covariance of an image's component, laid out as moments are."""
+    families, spreads = mixture_families(job.features), {}
+    [(rows, features)] = read_part(job.store, part, families, at_least=SPREAD_EXAMPLES)
+    for view, family in families.items():
+        weights, moments = Mixture.unpack(features[view][np.argsort(rows)], family)
+        of_means = family.statistics(family.means(moments).T).T
+        spreads[view] = weights @ (moments - of_means) / weights.sum()
+    return spreads
+
+
+def fit_densities(spreads: dict[View, np.ndarray], job: Job, word: Word) -> WordFits:
     settings = job.settings.mixhier
     is_tagged = job.examples.marks[word.rows][:, [word.number]].toarray()[:, 0] == TAGGED
     fits: WordFits = [{} for _ in job.fits]
@@ -64,6 +82,9 @@ def fit_densities(job: Job, word: Word) -> WordFits:
                 settings.steps,
                 generator(job.settings.seed, word.name),
             )
+            # The fewer its images, the less a word's density covers of what it looks like.
+            widening = settings.smoothing / max(len(mixtures), 1) ** 0.5 * spreads[view]
+            density = Mixture(density.weights, density.moments + widening)
             fits[fit] |= {
                 f"mixhier.{view}.sizes": np.array([len(density.weights)]),
                 f"mixhier.{view}.coefficients": density.coefficients(family),

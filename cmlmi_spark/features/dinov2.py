@@ -1,0 +1,75 @@
+"""DINOv2's tokens for all three levels, from one pass through the network."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from cmlmi_spark.features.extractor import Extractor, Picture, grid_of
+from cmlmi_spark.features.networks import load_network
+from cmlmi_spark.features.regions import REGIONS, pooling_matrix
+from cmlmi_spark.settings.features import FeatureSettings
+
+MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+# Larger batches only push the activations out of a CPU's cache.
+BATCH_SIZES = {"cpu": 2, "cuda": 32}
+
+
+def extract(
+    pictures: Sequence[Picture], levels: Sequence[int], settings: FeatureSettings
+) -> list[np.ndarray]:
+    import torch
+
+    network = load_network(settings.dinov2, "AutoModel", attn_implementation="eager")
+    side, batch_size = network.config.patch_size, BATCH_SIZES[network.device.type]
+    # The patches follow the image's shape, so that a tall photograph is not squashed.
+    by_grid: dict[tuple[int, int], list[int]] = {}
+    for number, picture in enumerate(pictures):
+        by_grid.setdefault(grid_of(picture.image, settings.dinov2_patches), []).append(number)
+    described = {}
+    for (width, height), numbers in by_grid.items():
+        for start in range(0, len(numbers), batch_size):
+            batch = numbers[start : start + batch_size]
+            size = width * side, height * side
+            resized = [pictures[it].image.resize(size, Image.Resampling.BICUBIC) for it in batch]
+            pixels = (np.array(resized, np.float32) / 255 - MEAN) / DEVIATION
+            inputs = torch.from_numpy(pixels).permute(0, 3, 1, 2).to(network.device)
+            with torch.inference_mode():
+                output = network(pixel_values=inputs, output_attentions=True)
+                tokens = output.last_hidden_state.cpu().numpy()
+                attention = output.attentions[-1][:, :, 0, -width * height :].mean(1).cpu().numpy()
+            for number, its_tokens, its_attention in zip(batch, tokens, attention, strict=True):
+                described[number] = pool_tokens(its_tokens, its_attention, height, width, levels)
+    in_order = (described[number] for number in range(len(pictures)))
+    return [np.stack(level) for level in zip(*in_order, strict=True)]
+
+
+def pool_tokens(
+    tokens: np.ndarray, attention: np.ndarray, height: int, width: int, levels: Sequence[int]
+) -> list[np.ndarray]:
+    """tokens: the class token first and the patches last; attention: its attention to each patch.
+
+    The extremes keep a small object that the mean would drown. A region ends with its salience:
+    the log of its attention, against an even spread.
+    """
+    patches, shares = tokens[-height * width :], attention / attention.sum()
+    summaries = patches.mean(axis=0), shares @ patches, patches.max(axis=0), patches.min(axis=0)
+    described = []
+    for level in levels:
+        if level == 1:
+            described.append(np.concatenate([tokens[0], *summaries])[None])
+        else:
+            pooling = pooling_matrix(REGIONS[level], height, width)
+            salience = np.log(pooling @ shares * len(shares) + 1e-3)
+            described.append(np.column_stack([pooling @ patches, salience]))
+    return described
+
+
+EXTRACTOR = Extractor(
+    extract,
+    levels=(1, 2, 3),
+    standardise=True,
+    emphasis=(2, 1, 1, 0.5, 0.5),
+    has_salience=True,
+    network="dinov2",
+)
