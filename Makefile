@@ -3,8 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 # Without Java 17 or later, the extra `java` brings one.
-JAVA_VERSIONS = for java in "$$JAVA_HOME/bin/java" java; do "$$java" -version; done 2>&1
-JAVA_EXTRA = $(shell $(JAVA_VERSIONS) | grep -Eq 'version "(1[7-9]|[2-9][0-9])' || echo java)
+JAVA_VERSIONS = for java in $${JAVA_HOME:+"$$JAVA_HOME/bin/java"} java; do "$$java" -version; done 2>&1
+JAVA_EXTRA := $(shell $(JAVA_VERSIONS) | grep -Eq 'version "(1[7-9]|[2-9][0-9])' || echo java)
+INSTALLED := $(VENV)/.installed$(JAVA_EXTRA:%=-%)
 
 comma := ,
 install = $(BIN)/python -m pip install --quiet --editable \
@@ -12,35 +13,35 @@ install = $(BIN)/python -m pip install --quiet --editable \
 
 .PHONY: demo test lint cluster-test benchmark
 
-demo: $(VENV)/.installed
+demo: $(INSTALLED)
 	$(BIN)/cmlmi demo
 
-test: $(VENV)/.installed-dev
+test: $(INSTALLED)-dev
 	$(BIN)/python -m pytest $(ARGS)
 
-lint: $(VENV)/.installed-dev
+lint: $(INSTALLED)-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python deploy/validate_manifests.py
 
-cluster-test: $(VENV)/.installed-dev
+cluster-test: $(INSTALLED)-dev
 	$(BIN)/python -m pytest tests/cluster $(ARGS)
 
-benchmark: $(VENV)/.installed
+benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: name one, as in `make demo PYTHON=python3.12`.")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+$(INSTALLED): pyproject.toml | $(BIN)/pip
 	@echo "Installing into $(VENV). The first time, this takes a few minutes."
 	$(call install,$(JAVA_EXTRA))
 	@touch $@
 
-$(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
+$(INSTALLED)-dev: pyproject.toml | $(BIN)/pip
 	@echo "Installing into $(VENV), with the test tools. The first time, this takes a few minutes."
 	$(call install,dev $(JAVA_EXTRA))
-	@touch $@ $(VENV)/.installed
+	@touch $@ $(INSTALLED)

@@ -26,7 +26,10 @@ wheel=$(basename "$build"/wheel/*.whl)
 mv "$build/wheel/$wheel" "$output"
 "$environment/bin/python" -m pip install --quiet "$output/$wheel$extras" "${@:3}"
 
-# Executors get PySpark from the cluster's own Spark, and have no use for pip or SciPy's tests.
-tar -C "$environment" --exclude='site-packages/pyspark' --exclude='site-packages/pip' \
-  --exclude='site-packages/scipy/*/tests' -cf - . | gzip -1 > "$output/environment.tar.gz"
+# Every executor unpacks this, so it leaves out what they never use. Their PySpark is the cluster's.
+unused=()
+for name in pyspark pip pyarrow/include {numba,pandas,pyarrow}/tests {networkx,scipy,sklearn}/'*/tests'; do
+  unused+=("--exclude=site-packages/$name")
+done
+tar -C "$environment" "${unused[@]}" -cf - . | gzip -1 > "$output/environment.tar.gz"
 echo "$output/environment.tar.gz"
