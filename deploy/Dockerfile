@@ -13,7 +13,8 @@ RUN apt-get update \
     && useradd --uid 185 --create-home spark
 COPY --from=spark /opt/spark /opt/spark
 COPY --from=spark /opt/entrypoint.sh /opt/entrypoint.sh
-ENV JAVA_HOME=/usr/lib/jvm/default-java SPARK_HOME=/opt/spark LANG=C.UTF-8
+ENV JAVA_HOME=/usr/lib/jvm/default-java SPARK_HOME=/opt/spark LANG=C.UTF-8 \
+    NUMBA_CACHE_DIR=/tmp/numba
 
 # cmlmi reaches S3 without Hadoop. For Spark's own reads and writes of s3a:// paths, add
 # hadoop-aws and the AWS SDK bundle that it depends on to /opt/spark/jars.

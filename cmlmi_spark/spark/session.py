@@ -23,6 +23,9 @@ from cmlmi_spark.spark.master import check_master, is_on_this_machine
 
 EVERYWHERE = {
     "spark.app.name": "cmlmi",
+    # glibc would hand each large array's pages back, and fault them in again for the next.
+    "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(256 << 20),
     "spark.log.level": "WARN",
     "spark.python.worker.reuse": "true",
     "spark.ui.showConsoleProgress": "false",

@@ -40,6 +40,10 @@ def test_a_task_keeps_to_its_core(spark):
     assert run_tasks(spark, "T", threads, [0]) == [({1}, "1")]
 
 
+def test_workers_keep_the_memory_that_they_free(spark):
+    assert run_tasks(spark, "T", os.getenv, ["MALLOC_TRIM_THRESHOLD_"]) == [str(256 << 20)]
+
+
 @pytest.mark.parametrize(
     "error",
     [
