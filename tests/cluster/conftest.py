@@ -1,0 +1,63 @@
+import os
+import shutil
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+from cmlmi_spark.demo.scenes import compose_scenes
+from cmlmi_spark.spark.java import find_java, write_java_home
+from tests.cluster.installed import PROJECT, Installed
+from tests.cluster.standalone import standalone_cluster
+
+N_SCENES = 40
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """Set CMLMI_PACKED to a folder that is packed already, to save the installation's minutes."""
+    folder = tmp_path_factory.mktemp("installed")
+    packed = Path(os.environ.get("CMLMI_PACKED") or folder / "dist").absolute()
+    if not packed.exists():
+        script = [PROJECT / "deploy/pack-environment.sh", packed, "s3"]
+        python = {"PYTHON": os.path.realpath(sys.executable)}
+        subprocess.run(
+            [*script, f"pyspark=={version('pyspark')}"], env=os.environ | python, check=True
+        )
+    write_java_home(find_java(), folder / "java")
+    (folder / "directory").mkdir()
+    # Nothing may lead back to the checkout, or to a real Spark or S3.
+    variables = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("PYTHON", "PYSPARK", "SPARK", "AWS", "CMLMI"))
+    }
+    yield Installed(packed, folder / "directory", variables | {"JAVA_HOME": str(folder / "java")})
+    shutil.rmtree(folder)  # pytest would keep these gigabytes
+
+
+@pytest.fixture(scope="session")
+def cluster(installed, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cluster")
+    with standalone_cluster(installed, folder) as running:
+        yield running
+    for unpacked in [folder / "scratch", *folder.glob("*/app-*/*/environment")]:
+        shutil.rmtree(unpacked, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scenes")
+    compose_scenes(folder, N_SCENES)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def on_one_core(installed, scenes, tmp_path_factory):
+    """The workspace that every other way of running has to equal."""
+    workspace = tmp_path_factory.mktemp("one-core")
+    given = [scenes / "images", "--labels", scenes / "labels.csv", "-w", workspace]
+    installed.cmlmi("run", *given, "--master", "local[1]")
+    return workspace
