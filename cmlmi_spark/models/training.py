@@ -16,6 +16,7 @@ from cmlmi_spark.models.calibration.sample import score_examples
 from cmlmi_spark.models.calibration.stage import calibrate_model
 from cmlmi_spark.models.learning.examples import Examples, gather_examples, informative
 from cmlmi_spark.models.learning.job import Job
+from cmlmi_spark.models.learning.memory import check_memory, estimate
 from cmlmi_spark.models.learning.parts import Piece, locate
 from cmlmi_spark.models.learning.pool import build_pool
 from cmlmi_spark.models.learning.runner import Runner
@@ -52,6 +53,9 @@ def train_model(
     scorers = [Scorer(members, job.basis, job.weights(fit), len(job.words)) for fit in job.fits]
     vector_views = [view for view in scorers[0].views if extractor(view.extractor).is_vector]
     pieces = locate(job.store, examples.contents)
+    first = job.store.read(pieces[0].shard, [pieces[0].contents[0].decode()], vector_views)
+    shapes = {view: values.shape[1:] for view, values in first.items()}
+    check_memory(estimate(job.settings, shapes, len(examples), len(job.words)), runner.machine())
     log.info("Learning %d words from %d images", len(job.words), len(examples))
 
     job.arrays("examples").update(examples.arrays())

@@ -6,7 +6,9 @@ An example whose cost is 0 takes no part, which is how a fold is held out.
 import numpy as np
 from numba import njit
 
-TOLERANCE = 0.02
+# On the margin. An MI-SVM solves many times, each from the last, and can stop sooner.
+TOLERANCE = 0.03
+LINEAR_TOLERANCE = 0.1
 MOST_SWEEPS = 2000
 
 
@@ -102,15 +104,15 @@ def solve_linear_svm(
             gradient = labels[i] * score - 1
             violation = _violation(alphas[i], gradient, costs[i])
             worst = max(worst, violation)
-            if violation > 0:
+            if violation > LINEAR_TOLERANCE / 4:
                 alpha = min(max(alphas[i] - gradient / norm, np.float32(0)), costs[i])
                 _add_scaled(weights, point, (alpha - alphas[i]) * labels[i])
                 alphas[i] = alpha
-            if violation > 0 or abs(gradient) < 0.2:
+            if violation > LINEAR_TOLERANCE / 4 or abs(gradient) < 0.1:
                 active[n_kept] = i
                 n_kept += 1
         n_active = n_kept
-        if worst < TOLERANCE:
+        if worst < LINEAR_TOLERANCE:
             if saw_everyone:
                 break
             active[:], n_active = everyone, len(rows)

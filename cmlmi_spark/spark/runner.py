@@ -8,7 +8,9 @@ import pandas as pd
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from cmlmi_spark.models.learning.runner import FitGroup, GroupRow
+from cmlmi_spark.models.learning.runner import FitGroup, GroupRow, Machine
+from cmlmi_spark.progress import quietly
+from cmlmi_spark.spark.machine import usable_cores, usable_memory
 from cmlmi_spark.spark.tasks import run_tasks, task_threads, tracked
 
 T = TypeVar("T")
@@ -25,6 +27,11 @@ class SparkRunner:
     @property
     def n_cores(self) -> int:
         return self.spark.sparkContext.defaultParallelism
+
+    def machine(self) -> Machine:
+        with quietly():
+            [found] = self.map("Sizing", lambda _: Machine(usable_memory(), usable_cores()), [0])
+        return Machine(found.memory, min(found.cores, self.n_cores))
 
     def map(self, title: str, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         return run_tasks(self.spark, title, function, items)

@@ -14,6 +14,8 @@ from cmlmi_spark.numerics.logistic import fit_corrections, fit_logistic
 PRIOR_STRENGTH = 0.05
 CORRECTION_DEVIATIONS = (0.1, 0.3)
 LEAST_FACTOR = 0.1
+# Even odds at a cosine of 0.1, which is about where SigLIP puts them itself.
+NAME_PRIOR = np.array([6.0, 0.0, -6.0])
 
 
 class Calibration(NamedTuple):
@@ -60,4 +62,20 @@ def calibrate(
         logits, pairs.words, pairs.is_tagged, weights, counts.shape[1], CORRECTION_DEVIATIONS
     )
     factors = np.maximum(factors, LEAST_FACTOR)
-    return Calibration(shared.slopes * factors, shared.intercepts * factors + offsets)
+    calibration = Calibration(shared.slopes * factors, shared.intercepts * factors + offsets)
+    if (unseen := counts[-1] == 0).any():
+        slopes, calibration.intercepts[:, unseen] = _by_name_alone(sample, counts[-1])
+        calibration.slopes[:, :, unseen] = slopes[:, None]
+    return calibration
+
+
+def _by_name_alone(sample: Sample, counts: np.ndarray) -> tuple[np.ndarray, float]:
+    """Slopes and an intercept for words with no example, from how the rarer words' names do."""
+    is_rare = counts[sample.pairs.words] <= np.median(counts[counts > 0])
+    columns = [sample.names.index(name) for name in ("name", "rivals of name")]
+    matrix = np.column_stack([sample.pairs.signals[is_rare][:, columns], np.ones(is_rare.sum())])
+    outcomes, weights = sample.pairs.is_tagged[is_rare], sample.weights[is_rare]
+    fitted = fit_logistic(matrix.__getitem__, outcomes, weights, NAME_PRIOR, strength=1)
+    slopes = np.zeros(len(sample.names))
+    slopes[columns] = fitted[:-1]
+    return slopes, fitted[-1]

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from cmlmi_spark.progress import progress
 
@@ -16,9 +16,17 @@ FitGroup = Callable[[int, dict[int, bytes]], None]
 """Takes a group, and its examples' packed features in the examples' order."""
 
 
+class Machine(NamedTuple):
+    memory: int
+    cores: int
+
+
 class Runner(Protocol):
     @property
     def n_cores(self) -> int: ...
+
+    def machine(self) -> Machine:
+        """One of those that run the tasks."""
 
     def map(self, title: str, function: Callable[[T], R], items: Sequence[T]) -> list[R]: ...
 
@@ -35,6 +43,11 @@ class Runner(Protocol):
 
 class LocalRunner:
     n_cores = 1
+
+    def machine(self) -> Machine:
+        import psutil
+
+        return Machine(psutil.virtual_memory().total, 1)
 
     def map(self, title: str, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         results = []

@@ -10,6 +10,7 @@ from cmlmi_spark.models.basis import Batch, vector_views
 from cmlmi_spark.models.learning.job import Job
 from cmlmi_spark.models.learning.parts import Piece
 from cmlmi_spark.models.learning.runner import Runner
+from cmlmi_spark.models.members.locator import finest_regions
 from cmlmi_spark.models.members.member import Evidence, Member
 from cmlmi_spark.workspace.arrays import Arrays
 from cmlmi_spark.workspace.feature_store import View
@@ -49,4 +50,8 @@ class Cascade(Member):
         signals = {"cascade": total}
         if self.settings.model == "fused":
             signals["witness"] = regions.max(axis=1)
+        if self.settings.cascade.boxes == "locator":
+            points = np.concatenate([batch.points(view) for view in finest_regions(views)], axis=2)
+            scores = points.reshape(-1, points.shape[2]) @ weights["cascade.locator"].T
+            regions = scores.reshape(regions.shape)
         return Evidence(signals, (first_region(finest) + regions.argmax(axis=1)).astype(np.int8))

@@ -11,6 +11,12 @@ from cmlmi_spark.models.learning.job import Job
 from cmlmi_spark.models.learning.parts import Piece
 from cmlmi_spark.models.learning.runner import Runner
 from cmlmi_spark.models.learning.word_groups import Word, WordFits, WordLearner, train_words
+from cmlmi_spark.models.members.locator import (
+    finest_regions,
+    fit_locator,
+    pool_regions,
+    prepare_locators,
+)
 from cmlmi_spark.models.members.weak_classifiers import (
     WordProblem,
     fit_image_svms,
@@ -25,6 +31,8 @@ LEAST_EARLIER_SHARE = 0.01
 
 
 def train_cascades(job: Job, runner: Runner, pieces: Sequence[Piece], views: list[View]) -> None:
+    if _has_locator(job, views) and "locator" not in job.pool:
+        runner.map("Measuring the regions", partial(prepare_locators, job), [finest_regions(views)])
     learner = WordLearner("cascade", views, partial(fit_cascade, views), job.n_pool)
     train_words("Training cascades", job, runner, pieces, learner)
 
@@ -61,7 +69,22 @@ def fit_cascade(views: Sequence[View], job: Job, word: Word) -> WordFits:
         if settings.negatives == "rank":
             theta = reweight_by_rank(theta, scores, is_negative)
     shared = {"cascade.alphas": alphas[None].astype(np.float32)}
+    if _has_locator(job, views):
+        shared["cascade.locator"] = _locator(job, problem, finest_regions(views))[None]
     return [{name: it[fit, None] for name, it in weights.items()} | shared for fit in job.fits]
+
+
+def _has_locator(job: Job, views: Sequence[View]) -> bool:
+    return job.settings.cascade.boxes == "locator" and views[-1].level > 1
+
+
+def _locator(job: Job, problem: WordProblem, views: Sequence[View]) -> np.ndarray:
+    positives = np.flatnonzero(problem.labels > 0)[: job.settings.max_positives]
+    regions = pool_regions(job, views, positives[positives < job.n_pool])
+    if problem.own_features:
+        own = np.concatenate([job.basis.points(it, problem.own_features[it]) for it in views], 2)
+        regions = np.concatenate([regions, own[positives[positives >= job.n_pool] - job.n_pool]])
+    return fit_locator(job, views, regions)
 
 
 def draw(theta: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:

@@ -1,0 +1,64 @@
+"""What training will need of a worker machine, worked out before it starts."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from cmlmi_spark.errors import InputError
+from cmlmi_spark.models.learning.runner import Machine
+from cmlmi_spark.progress import log
+from cmlmi_spark.settings.training import TrainingSettings
+from cmlmi_spark.workspace.feature_store import View
+
+GIGABYTE = 2**30
+INTERPRETER = 300 * 2**20
+ADVICE = "lower training.pool, training.kernel.landmarks or --top-words"
+
+
+class Need(NamedTuple):
+    """In bytes."""
+
+    shared: int
+    """Mapped files, held once a machine."""
+    per_task: int
+
+
+def estimate(
+    settings: TrainingSettings,
+    shapes: Mapping[View, tuple[int, ...]],
+    n_examples: int,
+    n_words: int,
+) -> Need:
+    """shapes: the (n_regions, n_dimensions) of each view that a kernel applies to."""
+    pool = min(settings.pool, n_examples)
+    landmarks = min(settings.kernel.landmarks, pool)
+    shared, largest_view, n_coordinates = 0, 0, 0
+    for view, (n_regions, n_dimensions) in shapes.items():
+        width = n_dimensions + (landmarks if view.level == 1 else settings.kernel.region_landmarks)
+        size = 4 * pool * (pool + width if view.level == 1 else n_regions * width)
+        shared, largest_view = shared + size, max(largest_view, size)
+        n_coordinates = max(n_coordinates, width)
+    stages = (
+        4 * largest_view,
+        24 * landmarks**2 + 20 * n_coordinates * n_words,
+        250 * min(2 * settings.calibration.rows, n_examples * n_words),
+        8 * min(settings.evaluation_images, n_examples) * n_words,
+    )
+    return Need(shared, INTERPRETER + max(stages))
+
+
+def check_memory(need: Need, machine: Machine) -> None:
+    alone, together = need.shared + need.per_task, need.shared + machine.cores * need.per_task
+    available = f"a worker machine has {machine.memory / GIGABYTE:.1f} GB"
+    if alone > machine.memory:
+        raise InputError(
+            f"Training needs about {alone / GIGABYTE:.1f} GB, and {available}: {ADVICE}."
+        )
+    if together > machine.memory:
+        log.warning(
+            "With %d tasks at once, training can need %.1f GB, and %s. If it runs out, use fewer "
+            "cores (--master, spark.task.cpus), or %s.",
+            machine.cores,
+            together / GIGABYTE,
+            available,
+            ADVICE,
+        )
