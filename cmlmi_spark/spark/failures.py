@@ -3,12 +3,13 @@
 import importlib
 import re
 
-from py4j.protocol import Py4JError, Py4JJavaError
+from py4j.protocol import Py4JError, Py4JJavaError, Py4JNetworkError
 from pyspark.errors import PySparkException
 
 from cmlmi_spark.errors import CmlmiError, InputError
 
-SPARK_ERRORS = (Py4JError, PySparkException)
+SPARK_ERRORS = (Py4JError, PySparkException, ConnectionRefusedError)
+JVM_STOPPED = "Spark's JVM stopped; if it ran out of memory, raise spark.driver.memory"
 
 # The unindented lines that follow a traceback's frames.
 PYTHON_EXCEPTION = re.compile(
@@ -55,10 +56,12 @@ def root_cause(error: Exception) -> str:
 
 
 def _text(error: Exception) -> str:
+    if isinstance(error, ConnectionRefusedError | Py4JNetworkError):
+        return JVM_STOPPED
     try:
         text = str(error)
     except (Py4JError, OSError):  # the text lives in the JVM, which may have died
-        return "Spark's JVM stopped, most often for lack of memory"
+        return JVM_STOPPED
     return text.partition("\n: ")[2] or text if isinstance(error, Py4JJavaError) else text
 
 

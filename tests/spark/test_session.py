@@ -18,6 +18,7 @@ from cmlmi_spark.spark.session import spark_session
 # Says how Spark started, then stays in a task until it is stopped.
 DRIVER = """
 import json, os, sys, time
+from cmlmi_spark.errors import CmlmiError
 from cmlmi_spark.settings.spark import SparkSettings
 from cmlmi_spark.spark.session import spark_session
 from cmlmi_spark.spark.tasks import run_tasks
@@ -38,6 +39,8 @@ try:
         run_tasks(spark, "Waiting", wait, [0])
 except KeyboardInterrupt:
     print("interrupted")
+except CmlmiError as error:
+    print(error)
 """
 
 
@@ -95,6 +98,15 @@ def test_the_jvm_and_its_workers_die_with_a_killed_driver(driver):
     process, family, _ = driver
     assert len(family) >= 3
     process.kill()
+    assert not survivors(family)
+
+
+def test_a_killed_jvm_is_one_line(driver):
+    process, family, _ = driver
+    process.children()[0].kill()
+    printed, errors = process.communicate()
+    assert (printed.count("\n"), errors) == (1, "")
+    assert printed.startswith("Waiting failed: Spark's JVM stopped")
     assert not survivors(family)
 
 
