@@ -1,0 +1,1 @@
+"""The parts of the Python API that need no Spark. Users import them from `cmlmi_spark`."""

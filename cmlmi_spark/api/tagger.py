@@ -1,0 +1,94 @@
+"""Tagging from Python, with no Spark."""
+
+import os
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from PIL import Image
+
+from cmlmi_spark.api.options import Rank, Top, tag_choice
+from cmlmi_spark.api.sources import Source, file_bytes
+from cmlmi_spark.collection.decoding import UnreadableImage
+from cmlmi_spark.errors import InputError
+from cmlmi_spark.features.extraction import decode
+from cmlmi_spark.models.annotation import IMAGES_A_BATCH
+from cmlmi_spark.models.model import Model, load_model
+from cmlmi_spark.models.tagging import Tag, TagChoice, tag_images
+from cmlmi_spark.progress import log
+from cmlmi_spark.storage import Folder
+from cmlmi_spark.workspace.versions import Workspace
+
+
+class Tagger:
+    """Tags images with the model that is current in a workspace, a folder or an s3:// URI."""
+
+    def __init__(self, workspace: str | os.PathLike[str]) -> None:
+        opened = Workspace(Folder.at(workspace))
+        self._model = load_model(opened.model_folder(opened.current()))
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        """The words that it can give, commonest first."""
+        return tuple(self._model.words)
+
+    def tag(
+        self,
+        image: Source,
+        *,
+        top: Top = None,
+        min_probability: float = 0.0,
+        precision: float | None = None,
+        rank: Rank = "likely",
+    ) -> list[Tag]:
+        """The tags of a path, a file's bytes or a PIL image, best first.
+
+        top: at most this many, or "all". The default is 5, or all with `precision`.
+        min_probability: only words at least this likely.
+        precision: only tags that are right about this often; an image may get none.
+        rank: "distinctive" favours words that are likelier here than in general.
+
+        Raises InputError if the image cannot be read.
+        """
+        choice = tag_choice(top, min_probability, precision, rank)
+        try:
+            decoded = decode(file_bytes(image), self._model.features)
+        except UnreadableImage as error:
+            raise InputError(f"Cannot tag {_shown(image)}: {error}") from error
+        return tag_images(self._model, [decoded], choice)[0]
+
+    def tag_many(
+        self,
+        images: Iterable[Source],
+        *,
+        top: Top = None,
+        min_probability: float = 0.0,
+        precision: float | None = None,
+        rank: Rank = "likely",
+    ) -> Iterator[list[Tag] | None]:
+        """As `tag`, for each image in turn and in batches. One that cannot be read gives None."""
+        if isinstance(images, str | bytes | bytearray) or not isinstance(images, Iterable):
+            raise InputError("tag_many takes several images, such as a list: use tag for one.")
+        return tag_sources(self._model, images, tag_choice(top, min_probability, precision, rank))
+
+
+def tag_sources(
+    model: Model, sources: Iterable[Source | None], choice: TagChoice
+) -> Iterator[list[Tag] | None]:
+    decoded = (_decode_or_warn(source, model) for source in sources)
+    while batch := list(islice(decoded, IMAGES_A_BATCH)):
+        tags = iter(tag_images(model, [image for image in batch if image is not None], choice))
+        yield from (None if image is None else next(tags) for image in batch)
+
+
+def _decode_or_warn(source: Source | None, model: Model) -> Image.Image | None:
+    if source is None:
+        return None
+    try:
+        return decode(file_bytes(source), model.features)
+    except UnreadableImage as error:
+        log.warning("Skipped %s: %s", _shown(source), error)
+        return None
+
+
+def _shown(source: Source) -> str:
+    return os.fsdecode(source) if isinstance(source, str | os.PathLike) else "an image"

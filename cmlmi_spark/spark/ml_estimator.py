@@ -1,0 +1,176 @@
+"""The pyspark.ml Estimator."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark import keyword_only
+from pyspark.ml import Estimator
+from pyspark.ml.param import Param, TypeConverters
+from pyspark.ml.param.shared import HasLabelCol
+from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
+from pyspark.sql import DataFrame, SparkSession, functions
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from cmlmi_spark.api.options import Rank, Top
+from cmlmi_spark.collection.labels import labels_from_keywords
+from cmlmi_spark.errors import CmlmiError, InputError
+from cmlmi_spark.features.registry import feature_store, pinned
+from cmlmi_spark.models.training import train_model
+from cmlmi_spark.progress import log
+from cmlmi_spark.settings import Settings, load_settings
+from cmlmi_spark.spark.master import is_on_this_machine
+from cmlmi_spark.spark.ml_archive import pack
+from cmlmi_spark.spark.ml_model import TagModel
+from cmlmi_spark.spark.ml_params import TagParams, find_column, param
+from cmlmi_spark.spark.ml_tasks import EXTRACTED, extract_rows
+from cmlmi_spark.spark.runner import SparkRunner
+from cmlmi_spark.spark.tasks import task_threads, tracked
+from cmlmi_spark.storage import Folder
+from cmlmi_spark.workspace.versions import unique_name
+
+
+def _to_dict(value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"Give a dict that is nested like a settings file, not {value!r}.")
+    return dict(value)
+
+
+class TagEstimator(
+    Estimator[TagModel], TagParams, HasLabelCol, DefaultParamsReadable, DefaultParamsWritable
+):
+    """Learns words from a column of image paths or bytes, and an array<string> column of tags."""
+
+    # Saved pipelines name their stages' classes, so they must get the name that will last.
+    __module__ = "cmlmi_spark"
+    _input_kwargs: dict[str, Any]
+
+    preset: Param[str | None] = param(
+        "preset", "classic, paper, deep or best, as in --preset", TypeConverters.toString, None
+    )
+    settings: Param[dict[str, Any] | None] = param(
+        "settings", "changes to the preset, nested like a settings file", _to_dict, None
+    )
+    workDir: Param[str | None] = param(
+        "workDir",
+        "a folder or s3:// URI for scratch files that all executors reach; a cluster needs one",
+        os.fspath,
+        None,
+    )
+
+    @keyword_only
+    def __init__(
+        self,
+        *,
+        inputCol: str = "image",
+        labelCol: str = "tags",
+        predictionCol: str = "prediction",
+        preset: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+        workDir: str | os.PathLike[str] | None = None,
+        top: Top = None,
+        minProbability: float = 0.0,
+        precision: float | None = None,
+        rank: Rank = "likely",
+    ) -> None:
+        super().__init__()
+        self._setDefault(labelCol="tags", preset=None, settings=None, workDir=None)
+        self._set(**self._input_kwargs)
+
+    def setParams(self, **params: Any) -> Self:
+        """Takes the constructor's keywords."""
+        return self._set(**params)
+
+    def setLabelCol(self, value: str) -> Self:
+        return self._set(labelCol=value)
+
+    def getPreset(self) -> str | None:
+        return self.getOrDefault(self.preset)
+
+    def setPreset(self, value: str | None) -> Self:
+        return self._set(preset=value)
+
+    def getSettings(self) -> dict[str, Any] | None:
+        return self.getOrDefault(self.settings)
+
+    def setSettings(self, value: Mapping[str, Any] | None) -> Self:
+        return self._set(settings=value)
+
+    def getWorkDir(self) -> str | None:
+        return self.getOrDefault(self.workDir)
+
+    def setWorkDir(self, value: str | os.PathLike[str] | None) -> Self:
+        return self._set(workDir=value)
+
+    def _fit(self, dataset: DataFrame) -> TagModel:
+        # What the model would refuse should fail now, not after the training.
+        self._choice()
+        self._output(dataset)
+        rows, settings = self._tagged_rows(dataset), self._settings()
+        with _scratch(dataset.sparkSession, self.getWorkDir()) as scratch:
+            labels, target = _extract(rows, scratch, settings), scratch.child("model")
+            train_model(SparkRunner(dataset.sparkSession), scratch, labels, settings, target)
+            return self._copyValues(TagModel(pack(target)))
+
+    def _settings(self) -> Settings:
+        preset = {"preset": self.getPreset()} if self.getPreset() is not None else {}
+        settings = load_settings(overrides=(self.getSettings() or {}) | preset)
+        return settings.model_copy(update={"features": pinned(settings.features)})
+
+    def _tagged_rows(self, dataset: DataFrame) -> DataFrame:
+        column, kind = find_column(dataset, self.labelCol.name, self.getLabelCol())
+        if kind.simpleString() != "array<string>":
+            raise InputError(
+                f"The column {self.getLabelCol()!r} is {kind.simpleString()}: labelCol must be "
+                "array<string>, which pyspark.sql.functions.split makes from text."
+            )
+        tags = functions.filter(column, lambda tag: tag.rlike(r"(?U)\S"))
+        rows = dataset.select(self._images(dataset).alias("image"), tags.alias("tags"))
+        return rows.where("image IS NOT NULL AND size(tags) > 0")
+
+
+@contextmanager
+def _scratch(spark: SparkSession, work_dir: str | None) -> Iterator[Folder]:
+    """Each fit has its own, because a CrossValidator runs several at once."""
+    if work_dir:
+        scratch = Folder.at(work_dir).child(f"cmlmi-fit-{unique_name()}")
+        scratch.write_json("started.json", True)  # Finds out early whether it can be written to.
+    elif is_on_this_machine(str(spark.sparkContext.master)):
+        scratch = Folder.at(tempfile.mkdtemp(prefix="cmlmi-fit-"))
+    else:
+        raise InputError(
+            "On a cluster, set workDir to a mounted folder or an s3:// URI that the driver and "
+            "all executors can write to."
+        )
+    try:
+        yield scratch
+    finally:
+        with suppress(OSError, CmlmiError):  # Left-over files must not cost the model.
+            scratch.delete("")
+
+
+def _extract(rows: DataFrame, scratch: Folder, settings: Settings) -> pa.Table:
+    """Tasks store the features. The driver gets only each image's digest and tags."""
+    store, directory = feature_store(scratch, settings.features), os.getcwd()
+
+    def extract(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        with task_threads():
+            yield from extract_rows(store, settings.features, directory, batches)
+
+    with tracked(rows.sparkSession, "Extracting"):
+        extracted = rows.mapInArrow(extract, from_arrow_schema(EXTRACTED)).toArrow()
+    skipped = extracted["skipped"].drop_null()
+    readable = extracted.filter(pc.is_valid(extracted["content"]))
+    if not len(extracted):
+        raise InputError("No row has both an image and a tag: check inputCol and labelCol.")
+    if not len(readable):
+        raise InputError(f"None of the tagged images can be read ({skipped[0].as_py()}).")
+    if len(skipped):
+        log.warning("Skipped %d unreadable images (%s)", len(skipped), skipped[0].as_py())
+    tags = readable["tags"].to_pylist()
+    labels = labels_from_keywords(readable["content"], tags, settings.labels)
+    return labels.append_column("content", labels["image"])

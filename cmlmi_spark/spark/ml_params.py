@@ -1,0 +1,106 @@
+"""The Params that the pyspark.ml estimator hands on to its model."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+from pyspark.errors import AnalysisException
+from pyspark.ml.param import Param, Params, TypeConverters
+from pyspark.ml.param.shared import HasInputCol, HasPredictionCol
+from pyspark.sql import Column, DataFrame
+from pyspark.sql.types import BinaryType, DataType, StringType
+
+from cmlmi_spark.api.options import Rank, Top, tag_choice
+from cmlmi_spark.errors import InputError
+from cmlmi_spark.models.tagging import TagChoice
+
+
+def param(name: str, doc: str, convert: Callable[[Any], Any], *kept: object) -> Param:
+    """`kept` are the values, such as None, that pass without conversion."""
+    return Param(Params._dummy(), name, doc, lambda it: it if it in kept else convert(it))
+
+
+class TagParams(HasInputCol, HasPredictionCol):
+    top: Param[Top] = param(
+        "top",
+        "at most this many tags an image, or 'all'; None means 5, or all with precision",
+        TypeConverters.toInt,
+        None,
+        "all",
+    )
+    minProbability: Param[float] = param(
+        "minProbability", "only words at least this likely", TypeConverters.toFloat
+    )
+    precision: Param[float | None] = param(
+        "precision", "only tags that are right about this often", TypeConverters.toFloat, None
+    )
+    rank: Param[Rank] = param(
+        "rank",
+        "'likely', or 'distinctive' to favour words that are likelier here than in general",
+        TypeConverters.toString,
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._setDefault(
+            inputCol="image", top=None, minProbability=0.0, precision=None, rank="likely"
+        )
+
+    def setInputCol(self, value: str) -> Self:
+        return self._set(inputCol=value)
+
+    def setPredictionCol(self, value: str) -> Self:
+        return self._set(predictionCol=value)
+
+    def getTop(self) -> Top:
+        return self.getOrDefault(self.top)
+
+    def setTop(self, value: Top) -> Self:
+        return self._set(top=value)
+
+    def getMinProbability(self) -> float:
+        return self.getOrDefault(self.minProbability)
+
+    def setMinProbability(self, value: float) -> Self:
+        return self._set(minProbability=value)
+
+    def getPrecision(self) -> float | None:
+        return self.getOrDefault(self.precision)
+
+    def setPrecision(self, value: float | None) -> Self:
+        return self._set(precision=value)
+
+    def getRank(self) -> Rank:
+        return self.getOrDefault(self.rank)
+
+    def setRank(self, value: Rank) -> Self:
+        return self._set(rank=value)
+
+    def _choice(self) -> TagChoice:
+        return tag_choice(
+            self.getTop(), self.getMinProbability(), self.getPrecision(), self.getRank()
+        )
+
+    def _images(self, dataset: DataFrame) -> Column:
+        column, kind = find_column(dataset, self.inputCol.name, self.getInputCol())
+        if not isinstance(kind, StringType | BinaryType):
+            raise InputError(
+                f"The column {self.getInputCol()!r} is {kind.simpleString()}: inputCol must hold "
+                "paths (string) or the files' bytes (binary)."
+            )
+        return column
+
+    def _output(self, dataset: DataFrame) -> str:
+        name = self.getPredictionCol()
+        if name.lower() in map(str.lower, dataset.columns):
+            raise InputError(f"There is a column {name!r} already: set predictionCol to another.")
+        return name
+
+
+def find_column(dataset: DataFrame, setting: str, name: str) -> tuple[Column, DataType]:
+    try:
+        return dataset[name], dataset.select(name).schema[0].dataType
+    except AnalysisException as error:
+        raise InputError(
+            f"Cannot find the column {name!r}: set {setting} to one of "
+            f"{', '.join(dataset.columns)}."
+        ) from error

@@ -1,0 +1,96 @@
+"""What the pyspark.ml estimator and model do with a partition's rows."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+from cmlmi_spark.api.sources import file_bytes
+from cmlmi_spark.api.tagger import tag_sources
+from cmlmi_spark.collection.decoding import UnreadableImage
+from cmlmi_spark.features.extraction import PICTURES_AT_ONCE, decode, extract_features
+from cmlmi_spark.features.registry import shard_size
+from cmlmi_spark.models.model import Model
+from cmlmi_spark.models.tagging import TagChoice
+from cmlmi_spark.settings.features import FeatureSettings
+from cmlmi_spark.workspace.feature_store import FeatureStore, content_digest
+
+EXTRACTED = pa.schema(
+    [("content", pa.string()), ("skipped", pa.string()), ("tags", pa.list_(pa.string()))]
+)
+TAGS = pa.list_(
+    pa.struct(
+        [
+            ("word", pa.string()),
+            ("probability", pa.float64()),
+            ("box", pa.list_(pa.float64())),
+            ("examples", pa.int32()),
+        ]
+    )
+)
+
+
+def extract_rows(
+    store: FeatureStore,
+    settings: FeatureSettings,
+    directory: str,
+    batches: Iterable[pa.RecordBatch],
+) -> Iterator[pa.RecordBatch]:
+    """Store the features of rows of `image` and `tags`, and give an EXTRACTED row for each."""
+    rows = (
+        (_source(image, directory), tags.as_py())
+        for batch in batches
+        for image, tags in zip(batch["image"], batch["tags"], strict=True)
+    )
+    while extracted := _extract_shard(store, settings, islice(rows, shard_size(settings))):
+        yield pa.RecordBatch.from_pylist(extracted, EXTRACTED)
+
+
+def tag_column(model: Model, choice: TagChoice, directory: str, images: pa.Array) -> pa.Array:
+    tagged = tag_sources(model, (_source(image, directory) for image in images), choice)
+    rows = [None if tags is None else [tag._asdict() for tag in tags] for tags in tagged]
+    return pa.array(rows, TAGS)
+
+
+def _extract_shard(
+    store: FeatureStore, settings: FeatureSettings, rows: Iterable[tuple[Any, list[str]]]
+) -> list[dict[str, Any]]:
+    extracted: list[dict[str, Any]] = []
+    contents: list[str] = []
+
+    def unseen_images() -> Iterator[Image.Image]:
+        for source, tags in rows:
+            try:
+                data = file_bytes(source)
+                content = content_digest(data)
+                image = None if content in contents else decode(data, settings)
+            except UnreadableImage as error:
+                reason = f"{source}: {error}" if isinstance(source, str) else str(error)
+                extracted.append({"skipped": reason})
+                continue
+            extracted.append({"content": content, "tags": tags})
+            if image is not None:
+                contents.append(content)
+                yield image
+
+    images, parts = unseen_images(), []
+    while chunk := list(islice(images, PICTURES_AT_ONCE)):
+        parts.append(extract_features(chunk, settings))
+    if parts:
+        store.write(
+            contents, {view: np.concatenate([it[view] for it in parts]) for view in parts[0]}
+        )
+    return extracted
+
+
+def _source(image: pa.Scalar, directory: str) -> str | bytes | None:
+    """A relative path starts from the driver's `directory`: an executor has one of its own."""
+    value = image.as_py()
+    if isinstance(value, str) and not re.match(r"\w+:/|~", value):
+        return os.path.join(directory, value)
+    return value
