@@ -66,7 +66,7 @@ def measure(
                 "f1": f1(precision[place], recall[place]),
                 "average_precision": average[place],
             }
-            for place, word in enumerate(judged)
+            for place, word in enumerate(judged.tolist())
         ],
     }
 

@@ -100,7 +100,7 @@ def _evaluate(
 
 
 def _score_part(scratch: Folder, predict: Predict, is_judged: np.ndarray, part: Part) -> list[str]:
-    files = []
+    files: list[str] = []
     for rows, prediction in predict(part):
         files.append(f"{part.number}-{len(files)}.npz")
         arrays = {

@@ -27,7 +27,7 @@ def _colour_and_energy(windows: np.ndarray) -> np.ndarray:
     """The components differ mostly in variance, which distances between coefficients miss."""
     channels = windows.reshape(3, len(FREQUENCIES), -1)
     energies = np.square(channels[:, 1:]).mean(axis=1) + GAUSSIANS.variance_floor
-    return np.vstack([channels[:, 0] * np.float32([[0.5], [1], [1]]), np.log(energies)])
+    return np.vstack([channels[:, 0] * np.array([[0.5], [1], [1]], np.float32), np.log(energies)])
 
 
 def describe(picture: Picture, _: Sequence[int]) -> list[np.ndarray]:

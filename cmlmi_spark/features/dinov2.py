@@ -10,7 +10,7 @@ from cmlmi_spark.features.networks import load_network
 from cmlmi_spark.features.regions import REGIONS, pooling_matrix
 from cmlmi_spark.settings.features import FeatureSettings
 
-MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+MEAN, DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 # Larger batches only push the activations out of a CPU's cache.
 BATCH_SIZES = {"cpu": 2, "cuda": 32}
 

@@ -43,7 +43,7 @@ def window_descriptors(ycbcr: np.ndarray) -> np.ndarray:
     rows, columns = fine.shape[2:]
     fine = fine.reshape(3, len(FREQUENCIES), -1)
     luma = np.pad(ycbcr[:1, : 4 * rows + 4, : 4 * columns + 4], ((0,), (4,), (4,)), "symmetric")
-    halved = sum(luma[:, y::2, x::2] for y in (0, 1) for x in (0, 1)) / np.float32(4)
+    halved = np.mean([luma[:, y::2, x::2] for y in (0, 1) for x in (0, 1)], axis=0)
     coarse = window_coefficients(halved, stride=2).reshape(len(FREQUENCIES), -1)
     energies = [
         _LUMA @ fine[0] ** 2 + 2e-4,

@@ -11,6 +11,7 @@ from cmlmi_spark.features.regions import NO_REGION
 from cmlmi_spark.models.basis import Basis, Batch
 from cmlmi_spark.models.learning.parts import subset
 from cmlmi_spark.models.members.member import Evidence, Member
+from cmlmi_spark.settings.training import TrainingSettings
 from cmlmi_spark.workspace.arrays import Arrays
 from cmlmi_spark.workspace.feature_store import Features, View
 
@@ -53,7 +54,8 @@ class Scorer:
     def evidence(self, features: Features) -> Evidence:
         """A signal may stop short of the words that have no example."""
         batch = Batch(features, self.basis)
-        signals, regions = {}, None
+        signals: dict[str, np.ndarray] = {}
+        regions = None
         for member in self.members:
             evidence = member.score(self.weights, batch)
             signals |= evidence.signals
@@ -79,8 +81,18 @@ class Scorer:
         settings = self.members[0].settings
         if settings.model == "mixhier" and settings.mixhier.rank_by_likelihood:
             return Prediction(probabilities, np.sum(signals, axis=0), regions)
-        commonness = self.weights["priors"] ** settings.distinctiveness
-        return Prediction(probabilities, probabilities / commonness, regions)
+        merit = distinctiveness(probabilities, self.weights["priors"], settings)
+        return Prediction(probabilities, merit, regions)
+
+
+def distinctiveness(
+    probabilities: np.ndarray, priors: np.ndarray, settings: TrainingSettings
+) -> np.ndarray:
+    """Only its order means anything. A long shot is not distinctive, however rare its word."""
+    if settings.model == "mixhier":
+        return probabilities / priors  # The likelihood, up to a factor.
+    is_plausible = probabilities >= settings.least_distinctive
+    return np.where(is_plausible, probabilities / priors**settings.distinctiveness, probabilities)
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:

@@ -62,11 +62,15 @@ def _default_networks() -> dict[str, Any]:
 
 def _read(config: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(Path(config).read_text(encoding="utf-8-sig"))
+        values = tomllib.loads(Path(config).read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
         raise InputError(f"{config} is not UTF-8: save it again as UTF-8.") from error
     except (OSError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"Cannot read {config} as TOML: {error}.") from error
+    for name in sorted(values.keys() & Settings.model_fields.keys() - {"preset"}):
+        if not isinstance(values[name], Mapping):
+            raise InputError(f"Setting {name} is a section: write [{name}], and its keys below.")
+    return values
 
 
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

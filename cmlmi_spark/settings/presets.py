@@ -17,7 +17,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "training": {
             "model": "cascade",
             "cascade": {"prior_examples": 0, "boxes": "witness"},
-            "mixhier": {"components": 64, "virtual_samples": 8, "smoothing": 0},
+            "mixhier": {"components": 64, "virtual_samples": 8, "rank_by_likelihood": True},
         },
     },
     "deep": {"features": {"extractors": ["dinov2", "band_mixture"], "levels": 3}},

@@ -35,7 +35,7 @@ class MixHierSettings(Section):
     steps: int = Field(8, ge=1)
     smoothing: float = Field(1.5, ge=0)
     most_words_in_fusion: int = Field(1000, ge=0)
-    rank_by_likelihood: bool = True
+    rank_by_likelihood: bool = False
 
 
 class RidgeSettings(Section):
@@ -57,6 +57,7 @@ class TrainingSettings(Section):
     pool: int = Field(5000, ge=2)
     max_positives: int = Field(1000, ge=1)
     distinctiveness: float = Field(0.5, ge=0, le=1)
+    least_distinctive: float = Field(0.04, ge=0, le=1)
     evaluation_images: int = Field(20_000, ge=1)
     kernel: KernelSettings = KernelSettings()
     cascade: CascadeSettings = CascadeSettings()

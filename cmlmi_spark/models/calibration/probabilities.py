@@ -11,7 +11,7 @@ import numpy as np
 from cmlmi_spark.models.calibration.sample import Sample
 from cmlmi_spark.numerics.logistic import fit_corrections, fit_logistic
 
-PRIOR_STRENGTH = 0.05
+PRIOR_STRENGTH = 0.3
 CORRECTION_DEVIATIONS = (0.1, 0.3)
 LEAST_FACTOR = 0.1
 # Even odds at a cosine of 0.1, which is about where SigLIP puts them itself.

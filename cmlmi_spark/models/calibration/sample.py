@@ -110,7 +110,7 @@ def _sample_part(job: Job, scorers: Sequence[Scorer], part: Part) -> str:
         values = np.column_stack([signal[places] for signal in signals.values()])
         examples = rows[places[0]].astype(np.int32)
         kept.append(Pairs(examples, words[places[1]], labels[places] > 0, is_drawn[places], values))
-        n_unpruned += np.count_nonzero(~is_drawn[places])
+        n_unpruned += int(np.count_nonzero(~is_drawn[places]))
         if n_unpruned > ROWS_BETWEEN_PRUNINGS:
             pairs, is_hard = _pruned(Pairs.join(kept), job)
             kept, n_unpruned = [pairs], 0

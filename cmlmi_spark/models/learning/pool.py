@@ -52,7 +52,7 @@ def _fit_scaling(job: Job, view: View, values: np.ndarray) -> None:
     standardise = extractor(view.extractor).standardise
     scale = (variances + variances.mean() / 2) ** -0.5 if standardise else np.ones_like(variances)
     if view.level == 1:
-        emphasis = np.float32(extractor(view.extractor).emphasis)
+        emphasis = np.array(extractor(view.extractor).emphasis, np.float32)
         scale *= np.repeat(np.sqrt(emphasis), len(scale) // len(emphasis))
     job.basis.arrays[f"{view}.centre"] = flat.mean(axis=0)
     job.basis.arrays[f"{view}.scale"] = scale / np.sqrt(max(scale**2 @ variances, 1e-6))

@@ -19,7 +19,7 @@ MEMBERS: dict[str, type[Member]] = {
 def member_names(features: FeatureSettings, settings: TrainingSettings, n_words: int) -> list[str]:
     if settings.model != "fused":
         return [settings.model]
-    names = ["cascade", "ridge"]
+    names = ["ridge", "cascade"]
     # Its scoring costs far more for each word than the others' does.
     if mixture_families(features) and n_words <= settings.mixhier.most_words_in_fusion:
         names.append("mixhier")

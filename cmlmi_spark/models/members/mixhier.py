@@ -22,6 +22,8 @@ from cmlmi_spark.workspace.arrays import Arrays
 from cmlmi_spark.workspace.feature_store import View
 
 SPREAD_EXAMPLES = 256
+# How many windows' worth of evidence an image is, for diagonal and for full covariances.
+SHARPNESS = {False: 1.0, True: 2.0}
 
 
 def mixture_families(settings: FeatureSettings) -> dict[View, Gaussians]:
@@ -52,7 +54,7 @@ class MixHier(Member):
             logs = expected_log_densities(weights, view, components.moments)
             shape = len(logs), len(batch), -1
             likelihoods = (logs * components.weights).reshape(shape).sum(axis=2).T
-            signals[view.extractor] = log_posterior(likelihoods)
+            signals[view.extractor] = log_posterior(likelihoods * SHARPNESS[family.full])
         return Evidence(signals)
 
 
@@ -83,8 +85,10 @@ def fit_densities(spreads: dict[View, np.ndarray], job: Job, word: Word) -> Word
                 generator(job.settings.seed, word.name),
             )
             # The fewer its images, the less a word's density covers of what it looks like.
-            widening = settings.smoothing / max(len(mixtures), 1) ** 0.5 * spreads[view]
-            density = Mixture(density.weights, density.moments + widening)
+            # Raw coefficients are left alone: a common spread would swamp their smooth windows.
+            if family.full:
+                widening = settings.smoothing / max(len(mixtures), 1) ** 0.5 * spreads[view]
+                density = Mixture(density.weights, density.moments + widening)
             fits[fit] |= {
                 f"mixhier.{view}.sizes": np.array([len(density.weights)]),
                 f"mixhier.{view}.coefficients": density.coefficients(family),

@@ -45,7 +45,9 @@ class Ridge(Member):
         job.mark_done("ridge")
 
     def score(self, weights: Arrays, batch: Batch) -> Evidence:
-        return Evidence({"ridge": batch.joint_embedding(self.views) @ weights["ridge"].T})
+        scores = batch.joint_embedding(self.views) @ weights["ridge"].T
+        # A score is nearer to a probability than to its logit: small ones differ most.
+        return Evidence({"ridge": scores, "root of ridge": np.sqrt(scores.clip(min=0))})
 
 
 def _in_fold(job: Job, piece: Piece, fold: int) -> Piece:

@@ -1,0 +1,157 @@
+"""What the benchmarks share: a collection with its workspaces, training on one core, tables."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from threadpoolctl import threadpool_limits
+
+from cmlmi_spark.cli.output import print_table
+from cmlmi_spark.collection.labels import read_labels
+from cmlmi_spark.evaluation.measures import first_words, measure
+from cmlmi_spark.features.registry import feature_store
+from cmlmi_spark.models.learning.examples import incidence
+from cmlmi_spark.models.learning.parts import divide, locate, read_part, subset
+from cmlmi_spark.models.learning.runner import LocalRunner
+from cmlmi_spark.models.model import Model, load_model
+from cmlmi_spark.models.training import train_model
+from cmlmi_spark.settings import Settings, load_settings
+from cmlmi_spark.spark.labels import with_contents
+from cmlmi_spark.workspace.catalogue import read_catalogue
+from cmlmi_spark.workspace.feature_store import Features, View
+from cmlmi_spark.workspace.versions import Workspace, unique_name
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument(
+        "--folder",
+        type=Path,
+        default=Path(tempfile.gettempdir(), "cmlmi-benchmarks"),
+        help="where the workspaces are kept, so that features are extracted once",
+    )
+    return parser
+
+
+def data_folder() -> Path:
+    if not os.environ.get("CMLMI_DATA"):
+        sys.exit("Set CMLMI_DATA to the folder that holds corel5k/images and corel5k/labels.csv.")
+    return Path(os.environ["CMLMI_DATA"])
+
+
+def cmlmi(*arguments: object) -> str:
+    command = [sys.executable, "-m", "cmlmi_spark", *map(str, arguments)]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def show(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    rows = list(rows)
+    print(f"\n{title}\n")
+    print_table(header, rows)
+    sys.stdout.flush()
+
+
+class TimedRunner(LocalRunner):
+    """Records each stage's CPU time, which a busy machine changes little."""
+
+    def __init__(self) -> None:
+        self.seconds: Counter[str] = Counter()
+
+    def map(self, title: str, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        start = time.process_time()
+        with threadpool_limits(1):
+            results = super().map(title, function, items)
+        self.seconds.update({title: time.process_time() - start})
+        return results
+
+
+@dataclass(frozen=True)
+class Collection:
+    """A folder with images/ and labels.csv, and its workspace for one choice of features."""
+
+    source: Path
+    location: Path
+    preset: str
+    levels: int | None = None
+
+    @classmethod
+    def corel(cls, folder: Path, preset: str) -> "Collection":
+        return cls(data_folder() / "corel5k", folder / f"ws-{preset}", preset)
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        workspace = Workspace.at(str(self.location))
+        if workspace.latest().catalogue is None:
+            with tempfile.NamedTemporaryFile("w", suffix=".toml") as config:
+                print(f"features.levels = {self.levels}" if self.levels else "", file=config)
+                config.flush()
+                images, options = self.source / "images", ("--config", config.name)
+                cmlmi("extract", images, "-w", self.location, "--preset", self.preset, *options)
+        return workspace
+
+    def settings(self, **training: Any) -> Settings:
+        return load_settings(None, {"training": training}, self.workspace.current().extraction)
+
+    @cached_property
+    def labels(self) -> pa.Table:
+        catalogue = read_catalogue(self.workspace.folder, self.workspace.current().catalogue)
+        labels = read_labels(str(self.source / "labels.csv"), self.settings().labels)
+        return with_contents(labels, catalogue)
+
+    def rows(self, split: str) -> pa.Table:
+        rows = self.labels.filter(pc.equal(self.labels["split"], split))
+        return rows.filter(pc.greater(pc.list_value_length(rows["tags"]), 0))
+
+    def features(self, split: str, views: Sequence[View]) -> Features:
+        store = feature_store(self.workspace.folder, self.settings().features)
+        contents = np.array(self.rows(split)["content"].to_pylist(), "S")
+        [part] = divide(locate(store, contents), 1)
+        [(rows, features)] = read_part(store, part, views, at_least=len(contents))
+        return subset(features, np.argsort(rows))
+
+    def truth(self, split: str, words: Sequence[str]) -> np.ndarray:
+        rows = self.rows(split)
+        shape = len(rows), len(words)
+        return incidence(rows["tags"], np.arange(len(rows)), words, shape).toarray()
+
+    def default_model(self) -> Model:
+        """As `cmlmi train` makes it with no options."""
+        version, wanted = self.workspace.current(), self.settings().training
+        if not version.model or load_model(self.workspace.model_folder(version)).settings != wanted:
+            cmlmi("train", "--labels", self.source / "labels.csv", "-w", self.location)
+        return load_model(self.workspace.model_folder(self.workspace.current()))
+
+    def train(self, labels: pa.Table | None = None, **training: Any) -> tuple[Model, Counter[str]]:
+        """On one core and unpublished, so `cmlmi gc` removes it. Also each stage's CPU seconds."""
+        runner, folder = TimedRunner(), self.workspace.folder
+        target = folder.child(f"models/{unique_name()}")
+        labels = self.labels if labels is None else labels
+        train_model(runner, folder, labels, self.settings(**training), target).job.work.delete("")
+        return load_model(target), runner.seconds
+
+    def evaluate(self, model: Model) -> dict[str, Any]:
+        prediction = model.predict(self.features("test", model.views))
+        truth = self.truth("test", model.words)
+        return measured(model.words, prediction.probabilities, prediction.distinctiveness, truth)
+
+
+def measured(
+    words: Sequence[str], scores: np.ndarray, merit: np.ndarray, truth: np.ndarray
+) -> dict[str, Any]:
+    """`scores`, from 0 to 1, rank images for a word; `merit` ranks words for an image."""
+    return measure(words, scores, first_words(merit, truth.any(axis=0)), truth)
