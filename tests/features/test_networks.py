@@ -1,0 +1,141 @@
+"""The real networks, against transformers used in the plain way."""
+
+import importlib.util
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from cmlmi_spark.errors import InputError
+from cmlmi_spark.features import networks
+from cmlmi_spark.features.extraction import extract_features
+from cmlmi_spark.features.registry import pinned
+from cmlmi_spark.features.siglip import PROMPTS, embed_words
+from cmlmi_spark.settings.features import FeatureSettings, Network
+from cmlmi_spark.workspace.feature_store import View
+
+pytestmark = pytest.mark.skipif(
+    not all(map(importlib.util.find_spec, ("torch", "transformers"))),
+    reason="needs torch and transformers: install the extra 'deep'",
+)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def release_the_networks():
+    yield
+    networks.load_network.cache_clear()
+
+
+@pytest.fixture(scope="module")
+def dinov2():
+    # 12 by 8 patches for the wide photograph.
+    return pinned(FeatureSettings(extractors=["dinov2"], levels=3, dinov2_patches=96))
+
+
+@pytest.fixture(scope="module")
+def siglip():
+    return pinned(FeatureSettings(extractors=["siglip"]))
+
+
+def as_a_folder(network, folder):
+    """The hub's cached files, as a closed cluster would hold them."""
+    from huggingface_hub import hf_hub_download
+
+    for name in ("config.json", "model.safetensors"):
+        cached = hf_hub_download(network.name, name, revision=network.revision)
+        (folder / name).symlink_to(Path(cached).resolve())
+    return Network(name=str(folder))
+
+
+def unit(vectors):
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+
+
+def test_a_hub_name_is_pinned_to_a_commit(dinov2):
+    assert len(dinov2.dinov2.revision) == 40
+    assert pinned(dinov2) == dinov2
+
+
+def test_dinov2s_levels_are_means_of_transformers_own_tokens(dinov2, photographs):
+    import torch
+    from transformers import AutoModel
+
+    features = extract_features(photographs[:1], dinov2)
+
+    pixels = np.asarray(photographs[0].resize((12 * 14, 8 * 14))) / 255
+    pixels = (pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    plain = AutoModel.from_pretrained(dinov2.dinov2.name, revision=dinov2.dinov2.revision)
+    with torch.no_grad():
+        inputs = torch.tensor(pixels, dtype=torch.float32).permute(2, 0, 1)[None]
+        tokens = plain(inputs).last_hidden_state[0].numpy()
+    patches = tokens[1:].reshape(8, 12, 384)
+    whole, halves, quarters = (features[View("dinov2", level)][0] for level in (1, 2, 3))
+    assert (len(whole), len(halves), len(quarters)) == (1, 5, 21)
+    assert_allclose(whole[0, :384], tokens[0], atol=5e-3)
+    assert_allclose(whole[0, 384:768], patches.mean(axis=(0, 1)), atol=5e-3)
+    assert_allclose(halves[1, :384], patches[:4, 6:].mean(axis=(0, 1)), atol=5e-3)
+    assert_allclose(quarters[12, :384], patches[6:, :3].mean(axis=(0, 1)), atol=5e-3)
+
+
+def test_dinov2_gives_an_image_the_same_features_in_a_batch_of_mixed_shapes(dinov2, photographs):
+    wide, tall = photographs
+    images = [wide.rotate(180), tall, wide]
+    together = extract_features(images, dinov2)
+    for row in (1, 2):
+        for view, values in extract_features([images[row]], dinov2).items():
+            assert_allclose(together[view][row], values[0], atol=1e-3)
+
+
+def test_dinov2_from_a_folder_gives_the_hubs_features(dinov2, photographs, tmp_path):
+    expected = extract_features(photographs[:1], dinov2)
+    local = pinned(dinov2.model_copy(update={"dinov2": as_a_folder(dinov2.dinov2, tmp_path)}))
+    for view, values in extract_features(photographs[:1], local).items():
+        assert_allclose(values, expected[view], atol=1e-5)
+
+
+def test_siglip_equals_transformers_and_matches_images_to_their_words(siglip, photographs):
+    import torch
+    from transformers import AutoModel, AutoTokenizer
+
+    images = extract_features(photographs, siglip)[View("siglip", 1)][:, 0]
+    words = embed_words(["cat", "astronaut"], siglip)
+    assert (images @ words.T).argmax(axis=1).tolist() == [0, 1]
+
+    name, revision = siglip.siglip.name, siglip.siglip.revision
+    texts = [prompt.format("astronaut") for prompt in PROMPTS]
+    tokens = AutoTokenizer.from_pretrained(name, revision=revision)(
+        texts, padding="max_length", return_tensors="pt"
+    )
+    pixels = (np.asarray(photographs[1].resize((224, 224))) / 255 - 0.5) / 0.5
+    with torch.no_grad():
+        inputs = torch.tensor(pixels, dtype=torch.float32).permute(2, 0, 1)[None]
+        plain = AutoModel.from_pretrained(name, revision=revision)(tokens["input_ids"], inputs)
+    assert_allclose(images[1], plain.image_embeds[0], atol=1e-4)
+    assert_allclose(words[1], unit(plain.text_embeds.numpy().mean(axis=0)), atol=1e-4)
+
+
+def test_siglip_from_a_folder_gives_the_hubs_features(siglip, photographs, tmp_path):
+    [expected] = extract_features(photographs[:1], siglip).values()
+    local = pinned(siglip.model_copy(update={"siglip": as_a_folder(siglip.siglip, tmp_path)}))
+    assert_allclose(*extract_features(photographs[:1], local).values(), expected, atol=1e-5)
+
+
+def test_a_folders_revision_follows_its_weights_and_not_its_place(tmp_path):
+    found = []
+    for name, weights in (("a", b"one"), ("b", b"one"), ("c", b"two")):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "model.safetensors").write_bytes(weights)
+        found.append(networks.pinned_network(Network(name=str(tmp_path / name))))
+    assert found[0].revision == found[1].revision != found[2].revision
+    with pytest.raises(InputError, match="have changed"):
+        networks.load_pretrained(
+            Network(name=found[2].name, revision=found[0].revision), "AutoModel"
+        )
+
+
+def test_a_folder_that_is_empty_or_missing_is_explained(tmp_path):
+    with pytest.raises(InputError, match="holds no weights"):
+        networks.pinned_network(Network(name=str(tmp_path)))
+    with pytest.raises(InputError, match="Cannot load the network"):
+        networks.pinned_network(Network(name=str(tmp_path / "missing")))

@@ -1,0 +1,85 @@
+import dataclasses
+import importlib.util
+
+import pytest
+from PIL import Image
+
+from cmlmi_spark.errors import InputError
+from cmlmi_spark.features import colour
+from cmlmi_spark.features.extraction import extract_files
+from cmlmi_spark.features.registry import feature_store, pinned, views
+from cmlmi_spark.settings.features import FeatureSettings
+from cmlmi_spark.storage import Folder
+from cmlmi_spark.workspace.feature_store import View
+
+
+def key(extractors, **others):
+    settings = FeatureSettings(extractors=extractors, **others)
+    return feature_store(Folder.at("/workspace"), settings).folder.path()
+
+
+def network(revision, name="a/b"):
+    return {"name": name, "revision": revision}
+
+
+def test_views_go_from_coarse_to_fine_and_each_comes_once():
+    settings = FeatureSettings(extractors=["texture", "colour", "gist", "colour"], levels=2)
+    assert list(map(str, views(settings))) == ["colour@1", "gist@1", "texture@2", "colour@2"]
+
+
+def test_the_key_follows_all_that_decides_the_values():
+    keys = [
+        key(["colour"], levels=2),
+        key(["colour"], levels=3),
+        key(["colour", "gist"], levels=2),
+        key(["dinov2"], dinov2=network("one")),
+        key(["dinov2"], dinov2=network("two")),
+        key(["dinov2"], dinov2=network("one"), dinov2_patches=64),
+        key(["siglip"], siglip=network("one")),
+        key(["siglip"], siglip=network("two")),
+    ]
+    assert len(set(keys)) == len(keys)
+
+
+def test_the_key_follows_an_extractors_version(monkeypatch):
+    before = key(["colour"])
+    monkeypatch.setattr(colour, "EXTRACTOR", dataclasses.replace(colour.EXTRACTOR, version=99))
+    assert key(["colour"]) != before
+
+
+def test_the_key_ignores_what_does_not_decide_the_values():
+    assert key(["colour", "gist"]) == key(["gist", "colour"])
+    assert key(["colour"]) == key(["colour"], dinov2=network("one"), dinov2_patches=64)
+    assert key(["dinov2"], dinov2=network("one")) == key(
+        ["dinov2"], dinov2=network("one", "/moved")
+    )
+
+
+@pytest.mark.parametrize(
+    ("extractors", "message"),
+    [(["color"], "no extractor 'color'.*colour"), (["texture"], "whole image")],
+)
+def test_a_wrong_choice_of_extractors_is_explained(extractors, message):
+    with pytest.raises(InputError, match=message):
+        pinned(FeatureSettings(extractors=extractors))
+
+
+@pytest.mark.parametrize("missing", ["torch", "transformers"])
+def test_without_the_extra_only_networks_fail_and_say_how_to_install_it(monkeypatch, missing):
+    find = importlib.util.find_spec
+    monkeypatch.setattr("importlib.util.find_spec", lambda it: None if it == missing else find(it))
+    assert pinned(FeatureSettings(extractors=["colour"])).extractors == ("colour",)
+    with pytest.raises(InputError, match=r"pip install .*\[deep\]"):
+        pinned(FeatureSettings(extractors=["dinov2"]))
+
+
+def test_an_unreadable_file_gets_a_reason_and_the_others_keep_their_order(tmp_path):
+    for name in ("black", "white"):
+        Image.new("RGB", (20, 20), name).save(tmp_path / f"{name}.png")
+    (tmp_path / "broken.png").write_bytes(b"not an image")
+    names = ["white.png", "broken.png", "black.png"]
+    settings = FeatureSettings(extractors=["colour"])
+    features, skipped = extract_files(Folder.at(str(tmp_path)), names, settings)
+    assert features[View("colour", 1)][:, 0].argmax(axis=1).tolist() == [4095, 0]
+    assert list(skipped) == ["broken.png"]
+    assert skipped["broken.png"]

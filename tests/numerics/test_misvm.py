@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from cmlmi_spark.numerics.misvm import Bags, fit_misvm
+
+
+def planted_bags(seed, n_bags=80):
+    """Bags of unequal sizes. Each even one hides one instance that lies apart from all others."""
+    random = np.random.default_rng(seed)
+    sizes = random.integers(2, 9, n_bags)
+    labels = np.where(np.arange(n_bags) % 2 == 0, 1, -1)
+    planted = (np.cumsum(sizes) - 1 - random.integers(sizes))[labels > 0]
+    instances = random.normal(size=(sizes.sum(), 6))
+    instances[planted, :2] += 4.5
+    instances[:, -1] = 1
+    return Bags.of(instances, sizes), labels, planted
+
+
+def test_bags_hold_their_instances_and_then_their_means():
+    bags = Bags.of(np.array([[1.0], [3], [10], [2], [4], [9]]), np.array([2, 1, 3]))
+    assert bags.members.tolist() == [[0, 1, 1], [2, 2, 2], [3, 4, 5]]
+    assert bags.points[6:, 0].tolist() == [2, 10, 5]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_witnesses_are_the_planted_instances_in_unseen_bags_too(seed):
+    weights = fit_misvm(*planted_bags(seed)[:2], cost=1, balance=0.5, max_rounds=20)
+    for bags, labels, planted in (planted_bags(seed), planted_bags(seed + 100)):
+        scores = (bags.points @ weights)[bags.members]
+        witnesses = bags.members[np.arange(len(labels)), scores.argmax(axis=1)]
+        assert_array_equal(witnesses[labels > 0], planted)
+        assert np.mean(np.sign(scores.max(axis=1)) == labels) >= 0.95
+
+
+def test_reselection_improves_on_the_bags_means_and_then_stops():
+    bags, labels, _ = planted_bags(0)
+    first, stable, later = (fit_misvm(bags, labels, 1, 0.5, rounds) for rounds in (0, 20, 200))
+
+    def loss(weights):
+        return np.maximum(1 - labels * (bags.points @ weights)[bags.members].max(axis=1), 0).sum()
+
+    assert loss(stable) < loss(first) / 2
+    assert_array_equal(stable, later)
+
+
+def test_held_out_bags_take_no_part():
+    bags, labels, _ = planted_bags(1)
+    labels[:20] = 0
+    points = bags.points.copy()
+    points[: bags.members[20, 0]] = np.nan
+    points[-80:-60] = np.nan
+    expected = fit_misvm(bags, labels, 1, 0.5, 20)
+    assert_allclose(fit_misvm(Bags(points, bags.members), labels, 1, 0.5, 20), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("label", [1, -1, 0])
+def test_bags_of_one_class_or_none_score_as_that_class(label):
+    bags, labels, _ = planted_bags(2, n_bags=10)
+    weights = fit_misvm(bags, np.full_like(labels, label), 1, 0.5, 20)
+    assert (np.sign((bags.points @ weights)[bags.members].max(axis=1)) == label).all()

@@ -1,0 +1,129 @@
+import pytest
+from pydantic import ValidationError
+
+from cmlmi_spark.cli.learning import overrides
+from cmlmi_spark.errors import InputError
+from cmlmi_spark.features.registry import extractor, views
+from cmlmi_spark.settings import Settings, load_settings
+from cmlmi_spark.settings.presets import PRESETS
+
+PINNED = {
+    "preset": "deep",
+    "features": {
+        "extractors": ["dinov2"],
+        "levels": 1,
+        "dinov2": {"name": "facebook/dinov2-small", "revision": "abc"},
+    },
+}
+
+
+@pytest.fixture
+def config(tmp_path):
+    def write(text, encoding="utf-8"):
+        (tmp_path / "settings.toml").write_text(text, encoding=encoding)
+        return str(tmp_path / "settings.toml")
+
+    return write
+
+
+def uses_a_network(settings):
+    return any(extractor(name).network for name in settings.features.extractors)
+
+
+def test_the_default_is_classic_and_needs_no_network():
+    assert load_settings().preset == "classic"
+    assert not uses_a_network(load_settings())
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_preset_is_valid_and_survives_being_stored(preset):
+    settings = load_settings(None, {"preset": preset})
+    assert settings.preset == preset
+    assert uses_a_network(settings) == (preset in ("deep", "best"))
+    assert Settings.model_validate(settings.model_dump(mode="json")) == settings
+
+
+def test_paper_keeps_to_the_papers_features_and_classic_includes_them():
+    paper = set(views(load_settings(None, {"preset": "paper"}).features))
+    expected = {"gist@1", "colour@1", "colour@2", "texture@2", "dct_mixture@1"}
+    assert set(map(str, paper)) == expected
+    assert paper < set(views(load_settings().features))
+
+
+def test_options_override_the_file_which_overrides_the_preset(config):
+    file = config('preset = "paper"\n[training]\nseed = 3\ntop_words = 9\nmixhier.steps = 2')
+    settings = load_settings(file, overrides({"seed": 0, "top_words": None}))
+    preset = load_settings(None, {"preset": "paper"})
+    assert (settings.training.seed, settings.training.top_words) == (0, 9)
+    assert settings.training.mixhier == preset.training.mixhier.model_copy(update={"steps": 2})
+    assert settings.features == preset.features
+
+
+def test_a_workspace_remembers_its_features_until_another_preset_is_named():
+    for chosen in ({}, {"preset": "deep"}):
+        features = load_settings(None, chosen, PINNED).features
+        assert (features.levels, features.dinov2.revision) == (1, "abc")
+    chosen = {"preset": "best"}
+    assert load_settings(None, chosen, PINNED) == load_settings(None, chosen)
+
+
+def test_a_file_overrides_what_the_workspace_remembers(config):
+    features = load_settings(config("features.levels = 3"), None, PINNED).features
+    assert (features.levels, features.extractors) == (3, ("dinov2",))
+
+
+def test_another_network_does_not_inherit_the_pinned_revision(config):
+    network = load_settings(
+        config('features.dinov2.name = "/nets/a"'), None, PINNED
+    ).features.dinov2
+    assert (network.name, network.revision) == ("/nets/a", None)
+
+
+def test_a_revision_alone_applies_to_the_default_network(config):
+    network = load_settings(config('features.siglip.revision = "v2"')).features.siglip
+    assert (network.name, network.revision) == (load_settings().features.siglip.name, "v2")
+
+
+def test_sparks_settings_may_be_quoted_or_not(config):
+    text = '[spark.conf]\n"spark.a" = "4g"\nspark.task.cpus = 2\nspark.ui.enabled = false'
+    expected = {"spark.a": "4g", "spark.task.cpus": "2", "spark.ui.enabled": "false"}
+    assert load_settings(config(text), overrides({})).spark.conf == expected
+
+
+def test_a_byte_order_mark_is_accepted_and_other_encodings_are_named(config):
+    assert load_settings(config("training.seed = 4", "utf-8-sig")).training.seed == 4
+    with pytest.raises(InputError, match="not UTF-8"):
+        load_settings(config("training.seed = 4", "utf-16"))
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("[training", "TOML"),
+        ("[trainig]\nseed = 1", "trainig"),
+        ("[training.cascade]\ncots = 1", "training.cascade.cots"),
+        ("training.folds = 1", "training.folds"),
+        ("training.seed = -1", "training.seed"),
+        ("training.pool = 2.5", "training.pool"),
+        ("training.kernel.gamma = nan", "training.kernel.gamma"),
+        ('training.model = "forest"', "cascade"),
+        ("features.levels = 4", "features.levels"),
+        ("features.extractors = []", "features.extractors"),
+        ('features.dinov2 = "a/b"', "features.dinov2"),
+        ('preset = "fast"', "classic"),
+        ('preset = ["deep"]', "preset"),
+        ('labels = "labels.csv"', "labels"),
+        ('spark = "local[2]"', "spark"),
+        ('training = "cascade"', "training"),
+    ],
+)
+def test_a_wrong_file_gets_one_line_that_names_the_setting(config, text, named):
+    with pytest.raises(InputError) as raised:
+        load_settings(config(text), overrides({}))
+    assert named in str(raised.value)
+    assert "\n" not in str(raised.value)
+
+
+def test_settings_cannot_change_once_loaded():
+    with pytest.raises(ValidationError):
+        load_settings().training.seed = 1
