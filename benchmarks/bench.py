@@ -136,9 +136,11 @@ class Collection:
             cmlmi("train", "--labels", self.source / "labels.csv", "-w", self.location)
         return load_model(self.workspace.model_folder(self.workspace.current()))
 
-    def train(self, labels: pa.Table | None = None, **training: Any) -> tuple[Model, Counter[str]]:
+    def train(
+        self, labels: pa.Table | None = None, runner: TimedRunner | None = None, **training: Any
+    ) -> tuple[Model, Counter[str]]:
         """On one core and unpublished, so `cmlmi gc` removes it. Also each stage's CPU seconds."""
-        runner, folder = TimedRunner(), self.workspace.folder
+        runner, folder = runner or TimedRunner(), self.workspace.folder
         target = folder.child(f"models/{unique_name()}")
         labels = self.labels if labels is None else labels
         train_model(runner, folder, labels, self.settings(**training), target).job.work.delete("")

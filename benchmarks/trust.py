@@ -12,7 +12,7 @@ from cmlmi_spark.workspace.tables import read_table
 N_SUGGESTIONS = 200
 REMOVED_SHARE = 0.1
 # What a collection thirty times the pool's size would be left with.
-LIMITS = {"pool": 150, "max_positives": 100, "calibration": {"rows": 60_000}}
+LIMITS: dict[str, Any] = {"pool": 150, "max_positives": 100, "calibration": {"rows": 60_000}}
 
 
 def thresholds(collection: Collection, name: str, model: Model) -> None:

@@ -77,17 +77,31 @@ def train_model(
     return Trained(job, pieces, scorers)
 
 
-def _plan(
-    workspace: Folder, labels: pa.Table, settings: Settings, vocabulary: Sequence[str]
-) -> tuple[Job, Examples]:
-    training = settings.training
+def check_trainable(labels: pa.Table, settings: Settings, vocabulary: Sequence[str]) -> None:
+    """Refuse now what training would refuse once the features are there."""
+    learned = _rows_and_words(labels, settings, vocabulary)[1]
+    names = member_names(settings.features, settings.training, len(learned))
+    for member in make_members(names, settings.features, settings.training):
+        _ = member.views
+
+
+def _rows_and_words(
+    labels: pa.Table, settings: Settings, vocabulary: Sequence[str]
+) -> tuple[pa.Table, list[str], list[str]]:
     rows = informative(labels.filter(pc.equal(labels["split"], "train")))
     if pc.count_distinct(rows.filter(rows["complete"])["content"]).as_py() < 2:
         raise InputError(
             "Fewer than two different images have tags to learn from: add rows that are "
             "neither 'test' in the split column nor 'no' in the complete column."
         )
-    learned, named = choose_words(rows, vocabulary, settings)
+    return rows, *choose_words(rows, vocabulary, settings)
+
+
+def _plan(
+    workspace: Folder, labels: pa.Table, settings: Settings, vocabulary: Sequence[str]
+) -> tuple[Job, Examples]:
+    training = settings.training
+    rows, learned, named = _rows_and_words(labels, settings, vocabulary)
     words = (*learned, *named)
     examples = gather_examples(rows, words, training.folds, training.seed)
     store = feature_store(workspace, settings.features)

@@ -31,14 +31,15 @@ def fit_misvm(
     """
     positive = np.flatnonzero(labels > 0)
     candidates = bags.members[positive]
-    candidate_points = bags.points[candidates.ravel()]
+    distinct, places = np.unique(candidates, return_inverse=True)
+    candidate_points = bags.points[distinct]
     means = len(bags.points) - len(labels) + positive
     rows = np.concatenate([means, np.unique(bags.members[labels < 0])])
     signs = np.where(np.arange(len(rows)) < len(positive), 1, -1).astype(np.float32)
     costs, alphas = class_costs(signs, cost, balance), np.zeros_like(signs)
     for _ in range(max_rounds + 1):
         weights = solve_linear_svm(bags.points, rows, signs, costs, alphas)
-        best = (candidate_points @ weights).reshape(candidates.shape).argmax(axis=1)
+        best = (candidate_points @ weights)[places.reshape(candidates.shape)].argmax(axis=1)
         witnesses = candidates[np.arange(len(positive)), best]
         if np.array_equal(witnesses, rows[: len(positive)]):
             break

@@ -5,6 +5,7 @@ from typing import Any
 
 from cmlmi_spark.features.registry import pinned
 from cmlmi_spark.index.guards import check_collection
+from cmlmi_spark.models.training import check_trainable
 from cmlmi_spark.progress import quietly
 from cmlmi_spark.settings import Settings
 from cmlmi_spark.spark.extraction import extract
@@ -31,11 +32,12 @@ def run(
     settings = settings.model_copy(update={"features": pinned(settings.features)})
     with spark_session(settings.spark) as spark:
         if labels != "embedded":
-            # Wrong labels must not come to light only after hours of extraction.
+            # Wrong labels or settings must not come to light only after hours of extraction.
             root = Folder.at(images)
             with quietly():
                 names = list_collection(spark, root)["image"]
-                labels_for(spark, root, names, labels, settings.labels)
+                rows = labels_for(spark, root, names, labels, settings.labels)
+            check_trainable(rows.append_column("content", rows["image"]), settings, vocabulary)
         extract(spark, workspace, images, settings, allow_deletions=allow_deletions)
         evaluation = train(spark, workspace, labels, settings, vocabulary)[1]
         reindex(spark, workspace, settings, allow_deletions=allow_deletions)

@@ -1,5 +1,6 @@
 """Which members make up each kind of model."""
 
+from cmlmi_spark.errors import InputError
 from cmlmi_spark.models.members.cascade import Cascade
 from cmlmi_spark.models.members.member import Member
 from cmlmi_spark.models.members.mixhier import MixHier, mixture_families
@@ -17,6 +18,11 @@ MEMBERS: dict[str, type[Member]] = {
 
 
 def member_names(features: FeatureSettings, settings: TrainingSettings, n_words: int) -> list[str]:
+    if settings.model == "mixhier" and n_words < 2:
+        raise InputError(
+            "Mix-Hier weighs words against each other, so it needs two words or more: "
+            "use --model fused."
+        )
     if settings.model != "fused":
         return [settings.model]
     names = ["ridge", "cascade"]

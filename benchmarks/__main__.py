@@ -1,0 +1,11 @@
+"""`make benchmark` runs `speed`; `make benchmark ARGS="papers scale"` runs others."""
+
+import subprocess
+import sys
+
+BENCHMARKS = ("speed", "papers", "misvm", "baselines", "trust", "boxes", "scale", "index", "inputs")
+
+names = sys.argv[1:] or ["speed"]
+if set(names) - set(BENCHMARKS):
+    sys.exit(f"Choose among: {', '.join(BENCHMARKS)}.")
+sys.exit(max([subprocess.call([sys.executable, "-m", f"benchmarks.{name}"]) for name in names]))

@@ -1,0 +1,52 @@
+"""What a whole command costs: time, and the memory of each of its processes."""
+
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+
+GIGABYTE = 2**30
+SECONDS_BETWEEN_LOOKS = 0.5
+
+
+@dataclass
+class Cost:
+    """Memory is the peak in GB, with mapped files; `together` counts shared pages once."""
+
+    seconds: float = 0
+    cpu_seconds: float = 0
+    driver: float = 0
+    worker: float = 0
+    together: float = 0
+    output: str = ""
+
+
+def cost_of(*arguments: object) -> Cost:
+    """The driver is the command's own process and the JVM, added together."""
+    command = [sys.executable, "-m", "cmlmi_spark", *map(str, arguments)]
+    cost, cpu_seconds, start = Cost(), {}, time.monotonic()
+    running = psutil.Popen(command, stdout=subprocess.PIPE, text=True)
+    while True:
+        try:
+            cost.output = running.communicate(timeout=SECONDS_BETWEEN_LOOKS)[0]
+            break
+        except subprocess.TimeoutExpired:
+            pass
+        driver = together = 0.0
+        with suppress(psutil.Error):
+            for process in [running, *running.children(recursive=True)]:
+                memory = process.memory_full_info()
+                together += memory.pss / GIGABYTE
+                cpu_seconds[process.pid] = sum(process.cpu_times()[:2])
+                if process is running or process.name() == "java":
+                    driver += memory.rss / GIGABYTE
+                else:
+                    cost.worker = max(cost.worker, memory.rss / GIGABYTE)
+        cost.driver, cost.together = max(cost.driver, driver), max(cost.together, together)
+    if running.returncode:
+        sys.exit(f"cmlmi {arguments[0]} failed.")
+    cost.seconds, cost.cpu_seconds = time.monotonic() - start, sum(cpu_seconds.values())
+    return cost
