@@ -3,7 +3,7 @@ from PIL import Image
 from skimage import data
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def photographs():
     """One wide and one tall."""
     wide = Image.fromarray(data.chelsea()).resize((192, 128))

@@ -1,0 +1,92 @@
+import importlib.util
+
+import pytest
+from PIL import Image
+from skimage import data
+
+from cmlmi_spark.features.networks import load_network
+from cmlmi_spark.features.regions import REGIONS
+from tests.commands.studio import (
+    QUICK,
+    current_model,
+    json_lines,
+    succeed,
+    write_config,
+    write_labels,
+)
+
+pytestmark = pytest.mark.skipif(
+    not all(map(importlib.util.find_spec, ("torch", "transformers"))),
+    reason="needs torch and transformers: install the extra 'deep'",
+)
+
+PHOTOGRAPHS = {"cat": data.chelsea, "coffee": data.coffee, "astronaut": data.astronaut}
+
+
+@pytest.fixture
+def run_on_crops(spark, tmp_path):
+    """Learns from a few crops of each word's photograph, and returns the workspace."""
+
+    def run(words, n_crops, *options):
+        (tmp_path / "images").mkdir()
+        rows = [
+            (f"{word}{number}.jpg", word, "train") for word in words for number in range(n_crops)
+        ]
+        for number, (name, word, _) in enumerate(rows):
+            photograph = Image.fromarray(PHOTOGRAPHS[word]()).resize((260, 200))
+            shift = 10 * (number % n_crops)
+            photograph.crop((shift, shift, shift + 220, shift + 165)).save(
+                tmp_path / "images" / name
+            )
+        labels = write_labels(tmp_path / "labels.csv", rows)
+        config = write_config(tmp_path, f"{QUICK}\nfeatures.dinov2_patches = 48")
+        workspace = tmp_path / "workspace"
+        succeed(
+            "run",
+            tmp_path / "images",
+            "--labels",
+            labels,
+            "-w",
+            workspace,
+            "--config",
+            config,
+            *options,
+        )
+        return workspace
+
+    yield run
+    load_network.cache_clear()
+
+
+def tags_of(word, workspace):
+    """Of the word's whole photograph, mirrored."""
+    path = workspace.parent / f"{word}.png"
+    Image.fromarray(PHOTOGRAPHS[word]()[:, ::-1]).save(path)
+    return json_lines("annotate", path, "-w", workspace, "--format", "jsonl")[0]["tags"]
+
+
+def test_deep_learns_tags_with_the_finest_boxes_and_pins_its_network(run_on_crops):
+    workspace = run_on_crops(PHOTOGRAPHS, 4, "--preset", "deep")
+    assert current_model(workspace).features.dinov2.revision
+    for word in PHOTOGRAPHS:
+        first = tags_of(word, workspace)[0]
+        assert first["word"] == word
+        assert tuple(first["box"]) in REGIONS[3]
+
+
+def test_best_tags_and_marks_a_word_that_has_no_example(run_on_crops, tmp_path):
+    (tmp_path / "words.txt").write_text("astronaut\nsubmarine\nCat\n")
+    options = "--preset", "best", "--vocabulary", tmp_path / "words.txt"
+    workspace = run_on_crops(["cat", "coffee"], 4, *options)
+
+    astronaut, cat = (
+        {it["word"]: it for it in tags_of(word, workspace)} for word in ("astronaut", "cat")
+    )
+
+    assert next(iter(cat)) == "cat"
+    assert {word for word, tag in cat.items() if tag.get("zero_shot")} == {"astronaut", "submarine"}
+    assert astronaut["astronaut"]["box"] is None
+    for rival in (astronaut["submarine"], cat["astronaut"]):
+        assert astronaut["astronaut"]["probability"] > 3 * rival["probability"]
+    assert "no example" in succeed("annotate", tmp_path / "cat.png", "-w", workspace)[0]
+    assert json_lines("status", "-w", workspace, "--json")[0]["words"] == 4

@@ -1,0 +1,36 @@
+from functools import cache
+
+import pytest
+
+from tests.models.planted import LIMITS, Shelf, paint
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_waiting_for_the_disk():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("os.fsync", lambda descriptor: None)
+        yield
+
+
+@pytest.fixture(scope="session")
+def pictures():
+    return [paint(number) for number in range(240)]
+
+
+@pytest.fixture(scope="session")
+def unseen():
+    return [paint(number) for number in range(1000, 1400)]
+
+
+@pytest.fixture(scope="session")
+def shelf(tmp_path_factory, pictures):
+    return Shelf(tmp_path_factory.mktemp("shelf"), pictures)
+
+
+@pytest.fixture(scope="session")
+def learned_once(shelf):
+    @cache
+    def learn(kind, size="whole"):
+        return shelf.learn(kind, **(LIMITS if size == "limited" else {}))
+
+    return learn

@@ -1,0 +1,176 @@
+"""Line numbers are those of Algorithm 1 in the cascade's paper."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.optimize import lsq_linear
+
+from cmlmi_spark.errors import InputError
+from cmlmi_spark.features.regions import NO_REGION, REGIONS, box_of
+from cmlmi_spark.models.basis import Batch
+from cmlmi_spark.models.learning.word_groups import Word
+from cmlmi_spark.models.members import cascade_training
+from cmlmi_spark.models.members.cascade_training import draw, fit_cascade, fuse, reweight_by_rank
+from cmlmi_spark.models.members.weak_classifiers import (
+    WordProblem,
+    fit_image_svms,
+    fit_region_misvms,
+)
+from cmlmi_spark.workspace.feature_store import View
+from tests.models.planted import THINGS, features_of
+
+randoms = st.integers(0, 2**32).map(np.random.default_rng)
+
+
+def in_training_order(job, pictures):
+    by_content = {picture.content: picture for picture in pictures}
+    return [by_content[content] for content in job.examples.contents.astype(str)]
+
+
+def word_of(job, pictures, name):
+    """With all of its examples from outside the pool."""
+    ordered = in_training_order(job, pictures)
+    rows = np.array([it for it in range(job.n_pool, len(ordered)) if name in ordered[it].tags], int)
+    features = features_of([ordered[row] for row in rows]) if len(rows) else {}
+    return Word(job.words.index(name), name, rows, features)
+
+
+@given(randoms)
+def test_reweighting_is_lines_18_and_19(random):
+    scores, is_negative = random.normal(size=12), np.arange(12) % 3 > 0
+    theta = random.dirichlet(np.ones(8))
+    descending = sorted(scores, reverse=True)
+    expected = theta / [descending.index(score) + 1 for score in scores[is_negative]]
+    assert_allclose(reweight_by_rank(theta, scores, is_negative), expected / expected.sum())
+
+
+def test_line_7_draws_in_proportion_to_theta_without_replacement():
+    theta, random = np.array([0.6, 0.3, 0.1]), np.random.default_rng(0)
+    counts = np.zeros((3, 3))
+    for _ in range(5000):
+        counts[*draw(theta, 2, random)] += 1
+    expected = np.outer(theta / (1 - theta), theta) * (1 - np.eye(3))
+    assert_allclose(counts / 5000, expected, atol=0.02)
+    assert sorted(draw(theta, 10, random)) == [0, 1, 2]
+
+
+@given(randoms)
+def test_fusion_is_the_least_squares_of_lines_11_and_12(random):
+    labels = np.where(np.arange(200) % 4 == 0, 1.0, -1)
+    scores = labels[:, None] * [1, 0.6, 0.1, -0.5] + random.normal(3, 1, (200, 4))
+    design = np.column_stack([scores, np.ones(200)])
+    expected = lsq_linear(design, labels, ([0, 0, 0, 0, -np.inf], np.inf), "bvls").x[:-1]
+    assert_allclose(fuse(scores, labels, True, trust=1), expected / expected.sum(), atol=1e-6)
+
+
+@given(randoms, st.floats(0, 1), st.sampled_from([-1, 0, 1]))
+def test_earlier_levels_keep_a_positive_weight_however_bad_they_are(random, trust, quality):
+    labels = np.tile([1.0, -1], 10)
+    scores = labels[:, None] * [-1, quality] + random.normal(0, 0.1, (20, 2))
+    shares = fuse(scores, labels, True, trust)
+    assert shares[0] > 0
+    assert shares[1] >= 0
+    assert shares.sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("size", ["whole", "limited"])
+@pytest.mark.parametrize("view", [View("colour", 1), View("colour", 3)], ids=str)
+def test_stored_weights_give_the_scores_that_training_held_out(learned_once, pictures, size, view):
+    job = learned_once("cascade", size).trained.job
+    word = word_of(job, pictures, "murky")
+    problem = WordProblem.of(job, word)
+    if view.level == 1:
+        weights, held_out = fit_image_svms(job, problem, view)
+    else:
+        weights, held_out = fit_region_misvms(job, problem, view, np.arange(len(problem.labels)))
+
+    ordered = in_training_order(job, pictures)
+    images = [ordered[row] for row in [*range(job.n_pool), *word.rows]]
+    scores = (Batch(features_of(images), job.basis).embedding(view) @ weights.T).max(axis=1)
+    assert_allclose(scores[np.arange(len(images)), problem.folds], held_out, atol=0.03)
+    # The fit on everything has seen these images, and so does better on them.
+    assert scores[:, -1] @ problem.labels > held_out @ problem.labels
+
+
+def test_the_final_weights_give_the_last_levels_scores_as_lines_14_to_16_say(
+    learned_once, pictures, monkeypatch
+):
+    learned, by_level = learned_once("cascade"), []
+    job, [member] = learned.trained.job, learned.model.members
+
+    def record(theta, scores, is_negative):
+        by_level.append(scores)
+        return reweight_by_rank(theta, scores, is_negative)
+
+    monkeypatch.setattr(cascade_training, "reweight_by_rank", record)
+    fits = fit_cascade(member.views, job, word_of(job, pictures, "murky"))
+
+    batch = Batch(features_of(in_training_order(job, pictures)), job.basis)
+    totals = np.array([member.score(fit, batch).signals["cascade"][:, 0] for fit in fits])
+    assert len(by_level) == 3
+    assert_allclose(totals[job.examples.folds, np.arange(len(batch))], by_level[-1], atol=0.01)
+
+
+def test_finer_levels_train_on_the_negatives_that_look_like_the_word(shelf, pictures, monkeypatch):
+    drawn = []
+
+    def record(job, problem, view, bags):
+        ordered = in_training_order(job, pictures)
+        drawn.append([ordered[bag] for bag in bags[problem.labels[bags] < 0]])
+        return fit_region_misvms(job, problem, view, bags)
+
+    monkeypatch.setattr(cascade_training, "fit_region_misvms", record)
+    # Half of the seas are tagged, so the other half are the hard negatives.
+    rows = [
+        picture.row(tags=["harbour"] if "sea" in picture.tags and row % 2 else [f"other{row}"])
+        for row, picture in enumerate(pictures)
+    ]
+    shares = {}
+    for negatives in ("rank", "uniform"):
+        cascade = {"negatives": negatives, "negative_bags": 40}
+        shelf.learn("cascade", rows, top_words=1, cascade=cascade)
+        assert len(drawn[-1]) == 40
+        shares[negatives] = np.mean(["sea" in picture.tags for picture in drawn[-1]])
+    assert shares["rank"] > shares["uniform"] + 0.2
+
+
+def share_of_boxes_on_their_thing(model, pictures):
+    regions = model.predict(features_of(pictures)).regions
+    return np.mean(
+        [
+            box_of(regions[row, model.words.index(word)]) == picture.boxes[word]
+            for row, picture in enumerate(pictures)
+            for word in picture.tags
+            if word in THINGS
+        ]
+    )
+
+
+@pytest.mark.parametrize("size", ["whole", "limited"])
+@pytest.mark.parametrize("kind", ["cascade", "fused"])
+def test_boxes_are_the_planted_cells(learned_once, unseen, kind, size):
+    assert share_of_boxes_on_their_thing(learned_once(kind, size).model, unseen) > 0.9
+
+
+def test_witnesses_are_the_planted_cells(shelf, unseen):
+    model = shelf.learn("cascade", cascade={"boxes": "witness"}).model
+    assert share_of_boxes_on_their_thing(model, unseen) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("view", "boxes"), [("colour@1", {None}), ("colour@2", set(REGIONS[2]))], ids=["SVM", "MI-SVM"]
+)
+def test_one_classifier_works_alone(shelf, pictures, unseen, view, boxes):
+    learned = shelf.learn("cascade", [it.row() for it in pictures[:90]], cascade={"views": [view]})
+    prediction = learned.model.predict(features_of(unseen))
+    has_cow = np.array(["cow" in picture.tags for picture in unseen])
+    assert np.mean((learned.probabilities(unseen, ["cow"])[:, 0] > 0.5) == has_cow) > 0.9
+    assert set(map(box_of, prediction.regions.ravel())) == boxes
+    assert (NO_REGION in prediction.regions) == (view == "colour@1")
+
+
+def test_a_view_that_was_not_extracted_is_explained(shelf):
+    with pytest.raises(InputError, match="colour@1"):
+        shelf.learn("cascade", cascade={"views": ["gist@1"]})

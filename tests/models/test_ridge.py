@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.metrics.pairwise import rbf_kernel
+
+from cmlmi_spark.models.basis import Batch
+from cmlmi_spark.models.members.ridge import Ridge
+from tests.models.planted import features_of, truth_of
+
+
+@pytest.mark.parametrize("size", ["whole", "limited"])
+def test_each_fit_is_scikit_learns_kernel_ridge_on_all_rows_outside_its_fold(
+    learned_once, pictures, unseen, size
+):
+    trained = learned_once("fused", size).trained
+    job = trained.job
+    member, settings = Ridge(job.features, job.settings), job.settings.ridge
+    by_content = {picture.content: picture for picture in pictures}
+    ordered = [by_content[content] for content in job.examples.contents.astype(str)]
+    batches = [Batch(features_of(it), job.basis) for it in (ordered, unseen[:50])]
+    known, new = (
+        np.hstack([it.points(view)[:, 0] for view in member.views]) / len(member.views) ** 0.5
+        for it in batches
+    )
+    landmarks = known[: settings.landmarks].astype(float)
+
+    def kernel(left, right):
+        """Through the landmarks, which is exact when they hold every example."""
+        columns = [rbf_kernel(it, landmarks, job.basis.gamma) for it in (left, landmarks, right)]
+        curved = columns[0] @ np.linalg.solve(columns[1], columns[2].T)
+        return curved + settings.linear_weight * left @ right.T + 1
+
+    for fit in job.fits:
+        rows = job.examples.folds != fit
+        oracle = KernelRidge(settings.penalty, kernel="precomputed")
+        oracle.fit(kernel(known[rows], known[rows]), truth_of(ordered, job.words)[rows] * 1.0)
+        ours = member.score(job.weights(fit), batches[1]).signals["ridge"]
+        assert_allclose(ours, oracle.predict(kernel(new, known[rows])), atol=5e-3)
