@@ -45,6 +45,15 @@ def read_keywords(root: Folder, image: str) -> list[str]:
     return [word for word in dict.fromkeys(keywords) if word and word_key(word) not in ours]
 
 
+def image_keywords(root: Folder, image: str) -> list[str]:
+    """The keywords inside the image itself, including any of ours that a tool copied there."""
+    packet, iptc = _embedded(root, image)
+    keywords = [_iptc_text(word) for word in iptc]
+    with suppress(ValueError):
+        keywords += _xmp_keywords(parse_xmp(packet))
+    return keywords
+
+
 def _xmp_keywords(xmp: etree._Element) -> list[str]:
     """The hierarchies also hold keywords kept from export, so they only stand in."""
     return property_values(xmp, SUBJECT) or [

@@ -6,7 +6,8 @@ from lxml import etree
 
 RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns#"
 DC = "http://purl.org/dc/elements/1.1/"
-CMLMI = "urn:cmlmi-spark:xmp:1"
+# Exiv2, which digiKam and darktable write with, adds the slash to a namespace that lacks it.
+CMLMI = "urn:cmlmi-spark:xmp:1/"
 CMLMI_PREFIX = "cmlmi"
 
 SUBJECT = f"{{{DC}}}subject"

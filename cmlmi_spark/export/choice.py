@@ -1,11 +1,13 @@
 """`annotate`'s choice of words, made among those that the index kept."""
 
 import dataclasses
+from collections.abc import Iterable
 
 import numpy as np
 
-from cmlmi_spark.index.reader import Index, IndexedImage, PredictedTag
+from cmlmi_spark.index.reader import Index, IndexedImage
 from cmlmi_spark.models.model import Model, load_model
+from cmlmi_spark.models.scorer import distinctiveness
 from cmlmi_spark.models.tagging import TagChoice
 
 
@@ -15,16 +17,14 @@ class Chooser:
         bars = np.full(len(model.words), choice.min_probability)
         if choice.precision is not None:
             bars = np.maximum(bars, model.thresholds(choice.precision))
-        commonness = np.ones(len(bars))
-        if choice.rank == "distinctive":
-            priors = np.array(model.vocabulary["prior"].to_pylist())
-            commonness = priors**model.settings.distinctiveness
-        self._top, self._top_words = choice.top, index.manifest.top_words
+        priors = model.vocabulary["prior"].to_pylist()
+        self._choice, self._settings = choice, model.settings
+        self._top_words = index.manifest.top_words
         self._bars = dict(zip(model.words, bars.tolist(), strict=True))
-        self._commonness = dict(zip(model.words, commonness.tolist(), strict=True))
-        self._lowest_bar, self._least_commonness = float(bars.min()), float(commonness.min())
+        self._priors = dict(zip(model.words, priors, strict=True))
+        self._lowest_bar, self._rarest = float(bars.min()), model.words[np.argmin(priors)]
         # The words that could pass their bar and yet be missing, by the most merit they could have.
-        merits = model.cutoffs / commonness
+        merits = self._merits(zip(model.words, model.cutoffs.tolist(), strict=True))
         self._at_risk = {
             model.words[word]: float(merits[word])
             for word in np.argsort(-merits)
@@ -33,8 +33,9 @@ class Chooser:
 
     def choose(self, image: IndexedImage) -> IndexedImage:
         passing = [tag for tag in image.predicted if tag.probability >= self._bars[tag.word]]
-        passing.sort(key=self._merit, reverse=True)
-        return dataclasses.replace(image, predicted=passing[: self._top])
+        order = np.argsort(-self._merits(tag[:2] for tag in passing), kind="stable")
+        chosen = [passing[place] for place in order[: self._choice.top]]
+        return dataclasses.replace(image, predicted=chosen)
 
     def may_lack_tags(self, image: IndexedImage, chosen: IndexedImage) -> bool:
         """Whether a word that the index left out could have been chosen."""
@@ -47,11 +48,18 @@ class Chooser:
             return False
         held = {*(tag.word for tag in image.predicted), *image.rejected}
         best_missing = next((merit for word, merit in self._at_risk.items() if word not in held), 0)
-        to_beat = self._merit(chosen.predicted[-1]) if len(chosen.predicted) == self._top else 0
-        return min(best_missing, ceiling / self._least_commonness) > to_beat
+        if len(chosen.predicted) != self._choice.top:
+            return best_missing > 0
+        best_possible, to_beat = self._merits([(self._rarest, ceiling), chosen.predicted[-1][:2]])
+        return bool(min(best_missing, best_possible) > to_beat)
 
-    def _merit(self, tag: PredictedTag) -> float:
-        return tag.probability / self._commonness[tag.word]
+    def _merits(self, tags: Iterable[tuple[str, float]]) -> np.ndarray:
+        """Of words with probabilities. Merit never falls as a word gets likelier, or rarer."""
+        pairs = [(probability, self._priors[word]) for word, probability in tags]
+        probabilities, priors = np.reshape(pairs, (-1, 2)).T
+        if self._choice.rank == "likely":
+            return probabilities
+        return distinctiveness(probabilities, priors, self._settings)
 
 
 def indexed_model(index: Index) -> Model:

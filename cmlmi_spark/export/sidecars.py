@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from cmlmi_spark.collection.files import FAULTS
-from cmlmi_spark.collection.keywords import read_keywords
+from cmlmi_spark.collection.keywords import image_keywords, read_keywords
 from cmlmi_spark.collection.xmp import sidecar_names
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.export import sidecar_files
@@ -68,7 +68,8 @@ class Sidecars:
             raise Skipped("The image has gone: run 'cmlmi reindex'.")
         sidecars = self._sidecars(image.image, _stem(image.image) not in contested)
         ours = [word for sidecar in sidecars.values() for word in sidecar.ours]
-        known = Known(read_keywords(collection, image.image), ours)
+        in_image = image_keywords(collection, image.image) if ours else []
+        known = Known(read_keywords(collection, image.image), ours, in_image)
         words = list(dict.fromkeys([*image.tags, *(tag.word for tag in image.predicted)]))
         n_changed = 0
         for name, sidecar in sidecars.items():

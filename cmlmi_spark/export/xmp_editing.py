@@ -34,6 +34,8 @@ class Known(NamedTuple):
     people: list[str]
     """Marking one of these as ours would hide it from training."""
     ours: list[str]
+    in_image: list[str]
+    """Any of ours among these keep their mark for good, or training would learn from them."""
 
 
 class Sidecar:
@@ -62,16 +64,18 @@ class Sidecar:
         theirs = _keys(known.people) | (_keys([*subject, *in_hierarchies]) - old_keys)
         new = [word for word in words if word_key(word) not in theirs]
         present = {word for word in subject if word_key(word) in old_keys}
-        if set(new) == set(self.ours) and set(new) == present:
+        retired = old_keys - _keys(new)
+        stuck = retired & _keys(known.in_image)
+        marked = list(dict.fromkeys([*new, *(it for it in known.ours if word_key(it) in stuck)]))
+        if set(marked) == set(self.ours) and set(new) == present:
             return False
         self._remove(SUBJECT, lambda word: word_key(word) in old_keys)
         self._remove(PREDICTED, lambda word: True)
-        retired = old_keys - _keys(new)
         for name in HIERARCHIES:  # Tools copy a flat keyword to the top of their own trees.
             self._remove(name, lambda path: word_key(path) in retired)
         # Tools prefer a sidecar's list to the image's, so one that we start must be whole.
         self._add(SUBJECT, [*known.people, *new] if new and not subject else new)
-        self._add(PREDICTED, new)
+        self._add(PREDICTED, marked)
         return True
 
     def to_bytes(self) -> bytes:

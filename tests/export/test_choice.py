@@ -7,7 +7,7 @@ import pytest
 from cmlmi_spark.export.choice import Chooser
 from cmlmi_spark.index.reader import Index
 from cmlmi_spark.models.model import load_model
-from cmlmi_spark.models.scorer import Prediction
+from cmlmi_spark.models.scorer import Prediction, distinctiveness
 from cmlmi_spark.models.tagging import TagChoice, choose_tags
 from tests.export.shelf import Shelf
 
@@ -30,7 +30,7 @@ def test_an_image_gets_the_words_of_annotate_unless_it_is_flagged(crowd):
     probabilities, regions = crowd.predictions([image.image for image in images])
     for row, image in enumerate(images):
         probabilities[row, np.isin(crowd.words, image.rejected)] = -1
-    merits = probabilities / crowd.priors**model.settings.distinctiveness
+    merits = distinctiveness(probabilities, crowd.priors, model.settings)
     n_flagged = n_different = 0
     for values in itertools.product(
         [1, 3, 5, None], [0, 0.001, 0.05, 0.5], [None, 0.02, 0.8], ["likely", "distinctive"]
@@ -71,6 +71,6 @@ def test_the_indexed_model_chooses_until_the_next_reindex(shelf, cmlmi):
 
 
 def test_mixhier_warns_that_its_distinctive_order_is_not_stored(shelf, cmlmi):
-    shelf.train(model="mixhier").reindex()
+    shelf.train(model="mixhier", mixhier={"rank_by_likelihood": True}).reindex()
     assert "likelihoods" in cmlmi("export", "-w", shelf.location, "--rank", "distinctive").err
     assert "likelihoods" not in cmlmi("export", "-w", shelf.location).err

@@ -132,6 +132,24 @@ def test_our_words_stay_ours_in_a_second_sidecar_that_a_tool_made(shelf, images,
     assert read_keywords(shelf.images, "lake.jpg") == ["Geneva"]
 
 
+def test_a_retired_word_that_a_tool_copied_into_the_image_is_never_learned(shelf, images, export):
+    export(shelf)
+    (images / "lake.jpg").write_bytes(picture(xmp=xmp(listed("dc:subject", "sky", "Geneva"))))
+    export(shelf, "--top", 1)
+    assert values(images / "lake.jpg.xmp") == ["water"]
+    assert read_keywords(shelf.images, "lake.jpg") == ["Geneva"]
+    assert export(shelf, "--top", 1)["sidecars"] == 0
+
+
+def test_our_marks_outlast_an_edit_with_the_library_of_digikam_and_darktable(shelf, images, export):
+    if not shutil.which("exiv2"):
+        pytest.skip("install exiv2 to edit a sidecar as digiKam and darktable do")
+    export(shelf)
+    subprocess.run(["exiv2", "-Mset Xmp.xmp.Rating 3", images / "lake.jpg.xmp"], check=True)
+    assert b"Rating" in (images / "lake.jpg.xmp").read_bytes()
+    assert values(images / "lake.jpg.xmp", PREDICTED) == ["water", "sky"]
+
+
 def test_images_of_one_stem_never_share_a_sidecar(tmp_path, images, export):
     shelf = Shelf(tmp_path).put("a.jpg", {"sky": 0.5}).put("a.png", {"tree": 0.5})
     shelf.put("a.jpg.png", {"water": 0.5}).put("b.jpg", {"tiger": 0.5}).reindex()
