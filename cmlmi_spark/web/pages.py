@@ -20,7 +20,8 @@ from cmlmi_spark.web.thumbnails import make_thumbnail
 IMAGES_A_PAGE = 48
 WORDS_WITH_COVERS = 12
 WORDS_AT_HOME = 300
-LIKELY = 0.5
+# A box on an image that lacks the word would only mislead.
+BOXED_FROM, BOXED_IF_SOUGHT_FROM = 0.5, 0.1
 PIXELS = {"small": 400 * 300, "large": 1600 * 1200}
 
 pages = Blueprint("pages", __name__)
@@ -60,7 +61,11 @@ def image() -> str:
         place=place,
         page=math.ceil(place / IMAGES_A_PAGE),
         neighbours=neighbours,
-        boxed={it.word for it in shown.predicted if it.probability >= LIKELY or it.word in sought},
+        boxed={
+            tag.word
+            for tag in shown.predicted
+            if tag.probability >= (BOXED_IF_SOUGHT_FROM if tag.word in sought else BOXED_FROM)
+        },
     )
 
 

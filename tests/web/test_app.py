@@ -106,6 +106,13 @@ def test_an_image_still_shows_when_its_link_is_from_another_version(get):
         assert "All matches" not in response.text
 
 
+def test_a_word_that_was_sought_is_boxed_unless_it_is_unlikely(shelf):
+    get = client_of(shelf.put("faint.jpg", {"tree": 0.25, "water": 0.0625}).reindex())
+    for query, boxed in (("", []), ("tree water", ["tree"])):
+        page = html.fromstring(get("/image", name="faint.jpg", q=query).text)
+        assert page.xpath("//svg//span[not(@hidden)]/text()") == boxed
+
+
 def test_only_indexed_images_are_served(shelf, get, tmp_path):
     for path in (tmp_path / "outside.jpg", tmp_path / "images/new.jpg"):
         path.write_bytes(picture())
