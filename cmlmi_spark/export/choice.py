@@ -22,7 +22,8 @@ class Chooser:
         self._top_words = index.manifest.top_words
         self._bars = dict(zip(model.words, bars.tolist(), strict=True))
         self._priors = dict(zip(model.words, priors, strict=True))
-        self._lowest_bar, self._rarest = float(bars.min()), model.words[np.argmin(priors)]
+        self._lowest_bar = float(bars.min())
+        self._extremes = model.words[np.argmin(priors)], model.words[np.argmax(priors)]
         # The words that could pass their bar and yet be missing, by the most merit they could have.
         merits = self._merits(zip(model.words, model.cutoffs.tolist(), strict=True))
         self._at_risk = {
@@ -50,11 +51,12 @@ class Chooser:
         best_missing = next((merit for word, merit in self._at_risk.items() if word not in held), 0)
         if len(chosen.predicted) != self._choice.top:
             return best_missing > 0
-        best_possible, to_beat = self._merits([(self._rarest, ceiling), chosen.predicted[-1][:2]])
+        best_possible = self._merits((word, ceiling) for word in self._extremes).max()
+        [to_beat] = self._merits([chosen.predicted[-1][:2]])
         return bool(min(best_missing, best_possible) > to_beat)
 
     def _merits(self, tags: Iterable[tuple[str, float]]) -> np.ndarray:
-        """Of words with probabilities. Merit never falls as a word gets likelier, or rarer."""
+        """Merit rises with probability, and peaks at a prior's extreme."""
         pairs = [(probability, self._priors[word]) for word, probability in tags]
         probabilities, priors = np.reshape(pairs, (-1, 2)).T
         if self._choice.rank == "likely":

@@ -17,6 +17,11 @@ def vector_views(settings: FeatureSettings) -> list[View]:
     return [view for view in views(settings) if extractor(view.extractor).is_vector]
 
 
+def strongest(views: Sequence[View]) -> list[View]:
+    """The networks' views if there are any: hand-crafted ones would only dilute them."""
+    return [view for view in views if extractor(view.extractor).network] or list(views)
+
+
 def rooted(view: View, values: np.ndarray) -> np.ndarray:
     return np.sqrt(values) if extractor(view.extractor).square_root else values
 

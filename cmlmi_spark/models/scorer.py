@@ -88,11 +88,16 @@ class Scorer:
 def distinctiveness(
     probabilities: np.ndarray, priors: np.ndarray, settings: TrainingSettings
 ) -> np.ndarray:
-    """Only its order means anything. A long shot is not distinctive, however rare its word."""
+    """Words that stand out from their usual frequency come first, the rarer the sooner.
+
+    The places that are left go to common words: a guess at a rare one is nearly always wrong.
+    Only the order of the result means anything.
+    """
     if settings.model == "mixhier":
         return probabilities / priors  # The likelihood, up to a factor.
-    is_plausible = probabilities >= settings.least_distinctive
-    return np.where(is_plausible, probabilities / priors**settings.distinctiveness, probabilities)
+    stands_out = probabilities >= np.minimum(settings.distinctive_lift * priors, 0.5)
+    lift = probabilities / priors**settings.distinctiveness
+    return np.where(stands_out, 1 + lift, probabilities * priors)
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:

@@ -37,7 +37,7 @@ def tag_images(model: Model, images: Sequence[Image.Image], choice: TagChoice) -
 
 
 def choose_tags(model: Model, prediction: Prediction, choice: TagChoice) -> Iterator[list[Tag]]:
-    bars = np.full(len(model.words), choice.min_probability)
+    bars = np.full(len(model.words), choice.min_probability, np.float32)
     if choice.precision is not None:
         bars = np.maximum(bars, model.thresholds(choice.precision))
     for probabilities, distinctiveness, regions in zip(*prediction, strict=True):

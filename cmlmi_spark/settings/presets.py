@@ -5,12 +5,11 @@ from typing import Any
 DEFAULT_PRESET = "classic"
 
 _OF_THE_PAPERS = ["gist", "colour", "texture", "dct_mixture"]
+_OF_OUR_OWN = ["lab", "patterns", "covariance", "band_mixture"]
 
 PRESETS: dict[str, dict[str, Any]] = {
     "classic": {
-        "features": {
-            "extractors": [*_OF_THE_PAPERS, "lab", "patterns", "covariance", "band_mixture"]
-        },
+        "features": {"extractors": [*_OF_THE_PAPERS, *_OF_OUR_OWN]},
     },
     "paper": {
         "features": {"extractors": _OF_THE_PAPERS},
@@ -20,6 +19,6 @@ PRESETS: dict[str, dict[str, Any]] = {
             "mixhier": {"components": 64, "virtual_samples": 8, "rank_by_likelihood": True},
         },
     },
-    "deep": {"features": {"extractors": ["dinov2", "band_mixture"], "levels": 3}},
-    "best": {"features": {"extractors": ["dinov2", "siglip", "band_mixture"], "levels": 3}},
+    "deep": {"features": {"extractors": ["dinov2", *_OF_OUR_OWN], "levels": 3}},
+    "best": {"features": {"extractors": ["dinov2", "siglip", *_OF_OUR_OWN], "levels": 3}},
 }

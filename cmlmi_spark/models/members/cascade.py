@@ -6,7 +6,7 @@ import numpy as np
 
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.features.regions import first_region
-from cmlmi_spark.models.basis import Batch, vector_views
+from cmlmi_spark.models.basis import Batch, strongest, vector_views
 from cmlmi_spark.models.learning.job import Job
 from cmlmi_spark.models.learning.parts import Piece
 from cmlmi_spark.models.learning.runner import Runner
@@ -21,7 +21,7 @@ class Cascade(Member):
     def views(self) -> list[View]:
         available = vector_views(self.features)
         names = [str(view) for view in available]
-        wanted = self.settings.cascade.views or names
+        wanted = self.settings.cascade.views or list(map(str, strongest(available)))
         if not wanted or set(wanted) - set(names):
             raise InputError(f"The cascade needs views among those extracted: {', '.join(names)}.")
         return [view for view in available if str(view) in wanted]

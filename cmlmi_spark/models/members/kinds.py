@@ -5,7 +5,7 @@ from cmlmi_spark.models.members.cascade import Cascade
 from cmlmi_spark.models.members.member import Member
 from cmlmi_spark.models.members.mixhier import MixHier, mixture_families
 from cmlmi_spark.models.members.names import Names
-from cmlmi_spark.models.members.ridge import Ridge
+from cmlmi_spark.models.members.ridge import Ridge, SecondRidge
 from cmlmi_spark.settings.features import FeatureSettings
 from cmlmi_spark.settings.training import TrainingSettings
 
@@ -14,6 +14,7 @@ MEMBERS: dict[str, type[Member]] = {
     "mixhier": MixHier,
     "names": Names,
     "ridge": Ridge,
+    "second_ridge": SecondRidge,
 }
 
 
@@ -26,6 +27,8 @@ def member_names(features: FeatureSettings, settings: TrainingSettings, n_words:
     if settings.model != "fused":
         return [settings.model]
     names = ["ridge", "cascade"]
+    if SecondRidge(features, settings).views:
+        names.append("second_ridge")
     # Its scoring costs far more for each word than the others' does.
     if mixture_families(features) and n_words <= settings.mixhier.most_words_in_fusion:
         names.append("mixhier")

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from cmlmi_spark.models.basis import Batch, vector_views, with_constant
+from cmlmi_spark.models.basis import Batch, strongest, vector_views, with_constant
 from cmlmi_spark.models.learning.examples import TAGGED
 from cmlmi_spark.models.learning.job import Job
 from cmlmi_spark.models.learning.parts import Part, Piece, divide, read_part
@@ -13,6 +13,7 @@ from cmlmi_spark.models.learning.runner import Runner
 from cmlmi_spark.models.members.member import Evidence, Member
 from cmlmi_spark.numerics.kernels import gaussian, squared_distances, whitening
 from cmlmi_spark.numerics.ridge import dual_ridge_by_fold, solve_ridge
+from cmlmi_spark.settings.features import FeatureSettings
 from cmlmi_spark.workspace.arrays import Arrays, read_bundle, write_bundle
 from cmlmi_spark.workspace.feature_store import View
 
@@ -23,15 +24,17 @@ MOST_LINEAR_DIMENSIONS = 3072
 class Ridge(Member):
     """Exact while the landmarks hold every example, and from summed statistics after that."""
 
+    name = "ridge"
+
     @property
     def views(self) -> list[View]:
-        return [view for view in vector_views(self.features) if view.level == 1]
+        return strongest(_whole_views(self.features))
 
     def train(self, job: Job, runner: Runner, pieces: Sequence[Piece]) -> None:
-        if job.is_done("ridge"):
+        if job.is_done(self.name):
             return
         if job.n_complete <= min(job.n_pool, self.settings.kernel.landmarks):
-            runner.map("Solving the ridge", partial(_fit_exactly, job), [self.views])
+            runner.map("Solving the ridge", partial(_fit_exactly, job, self.name), [self.views])
         else:
             n_parts = -(-runner.n_cores // self.settings.folds)
             shares = [
@@ -40,14 +43,31 @@ class Ridge(Member):
                 for part in divide([_in_fold(job, it, fold) for it in pieces], n_parts)
             ]
             sums = runner.map("Summing for the ridge", partial(_sum, job, self.views), shares)
-            runner.map("Solving the ridge", partial(_solve, job, self.views, sums), job.fits)
+            runner.map(
+                "Solving the ridge", partial(_solve, job, self.name, self.views, sums), job.fits
+            )
             job.work.delete("ridge")
-        job.mark_done("ridge")
+        job.mark_done(self.name)
 
     def score(self, weights: Arrays, batch: Batch) -> Evidence:
-        scores = batch.joint_embedding(self.views) @ weights["ridge"].T
+        scores = batch.joint_embedding(self.views) @ weights[self.name].T
         # A score is nearer to a probability than to its logit: small ones differ most.
-        return Evidence({"ridge": scores, "root of ridge": np.sqrt(scores.clip(min=0))})
+        return Evidence({self.name: scores, f"root of {self.name}": np.sqrt(scores.clip(min=0))})
+
+
+class SecondRidge(Ridge):
+    """On the hand-crafted views beside a network, which is nearly blind to light and film."""
+
+    name = "second_ridge"
+
+    @property
+    def views(self) -> list[View]:
+        whole = _whole_views(self.features)
+        return [view for view in whole if view not in strongest(whole)]
+
+
+def _whole_views(features: FeatureSettings) -> list[View]:
+    return [view for view in vector_views(features) if view.level == 1]
 
 
 def _in_fold(job: Job, piece: Piece, fold: int) -> Piece:
@@ -62,7 +82,7 @@ def _joint(points: Sequence[np.ndarray]) -> np.ndarray:
     return np.hstack(points) / np.float32(len(points) ** 0.5)
 
 
-def _fit_exactly(job: Job, views: list[View]) -> None:
+def _fit_exactly(job: Job, name: str, views: list[View]) -> None:
     points = _joint([job.basis.landmarks(view) for view in views])
     linear_weight = job.settings.ridge.linear_weight
     gram = gaussian(squared_distances(points, points), job.basis.gamma)
@@ -73,7 +93,7 @@ def _fit_exactly(job: Job, views: list[View]) -> None:
     for fit, coefficients in zip(job.fits, solutions, strict=True):
         on_features = coefficients.T @ points * np.float32(linear_weight / len(views) ** 0.5)
         bias = coefficients.sum(axis=0)[:, None]
-        job.weights(fit)["ridge"] = np.hstack([coefficients.T, on_features, bias])
+        job.weights(fit)[name] = np.hstack([coefficients.T, on_features, bias])
 
 
 class _Coordinates:
@@ -110,13 +130,13 @@ def _sum(job: Job, views: list[View], share: tuple[int, Part]) -> tuple[int, str
     return fold, name
 
 
-def _solve(job: Job, views: list[View], sums: list[tuple[int, str]], fit: int) -> None:
+def _solve(job: Job, name: str, views: list[View], sums: list[tuple[int, str]], fit: int) -> None:
     space = _Coordinates(job, views)
     size = len(space.root) + space.n_linear + 1
     products, targets = np.zeros((size, size)), np.zeros((job.n_learned, size))
-    for fold, name in sums:
+    for fold, file in sums:
         if fold != fit:
-            part = read_bundle(job.work, name)
+            part = read_bundle(job.work, file)
             products += part["products"]
             targets += part["targets"]
     solution = solve_ridge(products, targets.T, job.settings.ridge.penalty).T
@@ -126,4 +146,4 @@ def _solve(job: Job, views: list[View], sums: list[tuple[int, str]], fit: int) -
     on_features = solution[:, n_used:-1] * space.linear_scale / len(views) ** 0.5
     weights[:, n_landmarks : n_landmarks + space.n_linear] = on_features
     weights[:, -1] = solution[:, -1]
-    job.weights(fit)["ridge"] = weights
+    job.weights(fit)[name] = weights
