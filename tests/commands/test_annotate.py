@@ -1,6 +1,5 @@
 import csv
 import io
-import itertools
 import json
 import os
 import shutil
@@ -93,16 +92,16 @@ def test_precision_gives_the_words_above_their_own_thresholds(studio, all_tags):
     assert studio.annotate(studio.photo, "--precision", 0.8)[0]["tags"] == expected
 
 
-def test_distinctive_only_lets_rarer_words_overtake(studio, unseen):
-    model, n_overtakings = current_model(studio.workspace), 0
-    examples = dict(zip(model.words, model.examples, strict=True))
+def test_distinctive_reorders_the_same_tags_and_keeps_the_likely_ones_first(studio, unseen):
     paths = [studio.images / scene.image for scene in unseen[:8]]
-    for tagged in studio.annotate(*paths, "--top", "all", "--rank", "distinctive"):
-        for first, second in itertools.combinations(tagged["tags"], 2):
-            if first["probability"] < second["probability"]:
-                assert examples[first["word"]] < examples[second["word"]]
-                n_overtakings += 1
-    assert n_overtakings
+    likely, distinctive = (
+        [it["tags"] for it in studio.annotate(*paths, "--top", "all", "--rank", rank)]
+        for rank in ("likely", "distinctive")
+    )
+    assert distinctive != likely
+    for expected, tags in zip(likely, distinctive, strict=True):
+        assert sorted(tags, key=lambda tag: -tag["probability"]) == expected
+        assert expected[0]["probability"] < 0.5 or expected[0] in tags[:5]
 
 
 def test_csv_and_the_table_show_the_same_tags(studio, all_tags):
