@@ -156,4 +156,4 @@ def measured(
     words: Sequence[str], scores: np.ndarray, merit: np.ndarray, truth: np.ndarray
 ) -> dict[str, Any]:
     """`scores`, from 0 to 1, rank images for a word; `merit` ranks words for an image."""
-    return measure(words, scores, first_words(merit, truth.any(axis=0)), truth)
+    return measure(words, scores, first_words(merit, truth.sum(axis=0) > 0), truth)

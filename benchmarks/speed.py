@@ -81,7 +81,9 @@ def filter_banks(_: Path) -> list[Row]:
     pictures, rows = sample_pictures(40), []
     for name, bank, mode in (("GIST's filters", gist, "RGB"), ("texture's filters", texture, "L")):
         resized = (it.image.convert(mode).resize((bank.SIDE, bank.SIDE)) for it in pictures)
-        planes = [np.atleast_3d(np.float32(it)).transpose(2, 0, 1).copy() for it in resized]
+        planes = [
+            np.atleast_3d(np.asarray(it, np.float32)).transpose(2, 0, 1).copy() for it in resized
+        ]
         kernels = [
             gabor_kernel(frequency, np.pi * step / count, dtype=np.complex64)
             for frequency, count in bank.SCALES

@@ -19,6 +19,7 @@ BATCH_BYTES = 2**28
 # About what the scores of all regions, and their copies, take for one image and one word.
 BYTES_A_SCORE = 300
 N_RIVALS = 3
+PLAUSIBLE = 0.2
 
 
 class Prediction(NamedTuple):
@@ -90,14 +91,18 @@ def distinctiveness(
 ) -> np.ndarray:
     """Words that stand out from their usual frequency come first, the rarer the sooner.
 
-    The places that are left go to common words: a guess at a rare one is nearly always wrong.
+    Next come other plausible words that are likelier here than in general. The places that are
+    left go to common words: a guess at a rare one is nearly always wrong.
     Only the order of the result means anything.
     """
     if settings.model == "mixhier":
         return probabilities / priors  # The likelihood, up to a factor.
     stands_out = probabilities >= np.minimum(settings.distinctive_lift * priors, 0.5)
     lift = probabilities / priors**settings.distinctiveness
-    return np.where(stands_out, 1 + lift, probabilities * priors)
+    is_plausible = probabilities > np.maximum(priors, PLAUSIBLE)
+    return np.select(
+        [stands_out, is_plausible], [2 + lift, 1 + probabilities], probabilities * priors
+    )
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from cmlmi_spark.models.learning.examples import TAGGED
 from cmlmi_spark.models.learning.job import Job
 from cmlmi_spark.models.learning.parts import Part, Piece, divide, read_part
 from cmlmi_spark.models.learning.runner import Runner
+from cmlmi_spark.models.members.company import company, fit_companions
 from cmlmi_spark.models.members.member import Evidence, Member
 from cmlmi_spark.numerics.kernels import gaussian, squared_distances, whitening
 from cmlmi_spark.numerics.ridge import dual_ridge_by_fold, solve_ridge
@@ -21,14 +23,10 @@ from cmlmi_spark.workspace.feature_store import View
 MOST_LINEAR_DIMENSIONS = 3072
 
 
-class Ridge(Member):
+class _KernelRidge(Member):
     """Exact while the landmarks hold every example, and from summed statistics after that."""
 
-    name = "ridge"
-
-    @property
-    def views(self) -> list[View]:
-        return strongest(_whole_views(self.features))
+    name: ClassVar[str]
 
     def train(self, job: Job, runner: Runner, pieces: Sequence[Piece]) -> None:
         if job.is_done(self.name):
@@ -55,7 +53,25 @@ class Ridge(Member):
         return Evidence({self.name: scores, f"root of {self.name}": np.sqrt(scores.clip(min=0))})
 
 
-class SecondRidge(Ridge):
+class Ridge(_KernelRidge):
+    name = "ridge"
+
+    @property
+    def views(self) -> list[View]:
+        return strongest(_whole_views(self.features))
+
+    def train(self, job: Job, runner: Runner, pieces: Sequence[Piece]) -> None:
+        super().train(job, runner, pieces)
+        if not job.is_done("company"):
+            runner.map("Relating the words", partial(fit_companions, job), job.fits)
+            job.mark_done("company")
+
+    def score(self, weights: Arrays, batch: Batch) -> Evidence:
+        signals = super().score(weights, batch).signals
+        return Evidence({**signals, "company": company(weights, signals[self.name])})
+
+
+class SecondRidge(_KernelRidge):
     """On the hand-crafted views beside a network, which is nearly blind to light and film."""
 
     name = "second_ridge"

@@ -1,0 +1,37 @@
+"""A word is likelier where the words that usually accompany it are."""
+
+import numpy as np
+from scipy import sparse
+
+from cmlmi_spark.models.learning.examples import TAGGED
+from cmlmi_spark.models.learning.job import Job
+from cmlmi_spark.workspace.arrays import Arrays
+
+N_COMPANIONS = 64
+FLOOR = 1e-3
+
+
+def fit_companions(job: Job, fit: int) -> None:
+    """Each word's closest others, by the cosine between their sets of images."""
+    tags = (job.examples.marks[job.examples.folds != fit][:, : job.n_learned] == TAGGED) * 1.0
+    scaled = tags @ sparse.diags_array(np.maximum(tags.sum(axis=0), 1) ** -0.5)
+    cosines = (scaled.T @ scaled).tocsr()
+    cosines.sort_indices()
+    companions = np.zeros((job.n_learned, N_COMPANIONS), np.int32)
+    closeness = np.zeros(companions.shape, np.float32)
+    for word in range(job.n_learned):
+        row = slice(cosines.indptr[word], cosines.indptr[word + 1])
+        others, values = cosines.indices[row], cosines.data[row] * (cosines.indices[row] != word)
+        closest = np.argsort(-values, kind="stable")[:N_COMPANIONS]
+        companions[word, : len(closest)] = others[closest]
+        closeness[word, : len(closest)] = values[closest]
+    job.weights(fit).update({"company.words": companions, "company.closeness": closeness})
+
+
+def company(weights: Arrays, scores: np.ndarray) -> np.ndarray:
+    """scores: (n_images, n_words), roughly probabilities. Squared, only confident ones count."""
+    companions, closeness = weights["company.words"], weights["company.closeness"]
+    starts = np.arange(0, companions.size + 1, companions.shape[1])
+    shape = len(companions), len(companions)
+    matrix = sparse.csr_array((closeness.ravel(), companions.ravel(), starts), shape=shape)
+    return np.log((matrix @ np.square(scores.clip(0, 1)).T).T + np.float32(FLOOR))
