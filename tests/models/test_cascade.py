@@ -82,9 +82,11 @@ def test_stored_weights_give_the_scores_that_training_held_out(learned_once, pic
     word = word_of(job, pictures, "murky")
     problem = WordProblem.of(job, word)
     if view.level == 1:
-        weights, held_out = fit_image_svms(job, problem, view)
+        weights, by_fit = fit_image_svms(job, problem, view)
     else:
-        weights, held_out = fit_region_misvms(job, problem, view, np.arange(len(problem.labels)))
+        taken = problem.folds != np.array(job.fits)[:, None]
+        weights, by_fit = fit_region_misvms(job, problem, view, taken)
+    held_out = problem.held_out(by_fit)
 
     ordered = in_training_order(job, pictures)
     images = [ordered[row] for row in [*range(job.n_pool), *word.rows]]
@@ -108,18 +110,20 @@ def test_the_final_weights_give_the_last_levels_scores_as_lines_14_to_16_say(
     fits = fit_cascade(member.views, job, word_of(job, pictures, "murky"))
 
     batch = Batch(features_of(in_training_order(job, pictures)), job.basis)
-    totals = np.array([member.score(fit, batch).signals["cascade"][:, 0] for fit in fits])
-    assert len(by_level) == 3
-    assert_allclose(totals[job.examples.folds, np.arange(len(batch))], by_level[-1], atol=0.01)
+    assert len(by_level) == 3 * len(fits)
+    for number, (fit, ranked) in enumerate(zip(fits, by_level[-len(fits) :], strict=True)):
+        totals = member.score(fit, batch).signals["cascade"][:, 0]
+        # Each fit ranks its own training images, and no held-out one.
+        assert_allclose(totals[job.examples.folds != number], ranked, atol=0.01)
 
 
 def test_finer_levels_train_on_the_negatives_that_look_like_the_word(shelf, pictures, monkeypatch):
     drawn = []
 
-    def record(job, problem, view, bags):
+    def record(job, problem, view, taken):
         ordered = in_training_order(job, pictures)
-        drawn.append([ordered[bag] for bag in bags[problem.labels[bags] < 0]])
-        return fit_region_misvms(job, problem, view, bags)
+        drawn.append([ordered[bag] for bag in np.flatnonzero(taken[-1] & (problem.labels < 0))])
+        return fit_region_misvms(job, problem, view, taken)
 
     monkeypatch.setattr(cascade_training, "fit_region_misvms", record)
     # Half of the seas are tagged, so the other half are the hard negatives.

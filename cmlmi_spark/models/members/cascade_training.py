@@ -38,15 +38,19 @@ def train_cascades(job: Job, runner: Runner, pieces: Sequence[Piece], views: lis
 
 
 def fit_cascade(views: Sequence[View], job: Job, word: Word) -> WordFits:
+    """Each fit ranks and draws negatives by its own scores.
+
+    A shared draw would favour negatives that look like a fold's held-out positives, and so
+    make the finer levels score those positives lower than they would a new image.
+    """
     settings = job.settings.cascade
     problem = WordProblem.of(job, word)
-    random = generator(job.settings.seed, word.name)
     labels = problem.labels
-    is_negative = labels < 0
+    is_seen = problem.folds != np.array(job.fits)[:, None]
     n_positive = int((labels > 0).sum())
     trust = n_positive / (n_positive + settings.prior_examples)
 
-    theta = np.ones(is_negative.sum())
+    theta = np.ones(is_seen.shape)
     scores: np.ndarray | None = None
     alphas = np.zeros(0)
     weights = {}
@@ -54,24 +58,36 @@ def fit_cascade(views: Sequence[View], job: Job, word: Word) -> WordFits:
         if level == 1:
             fit_view = partial(fit_image_svms, job, problem)
         else:
-            negatives = np.flatnonzero(is_negative)[draw(theta, settings.negative_bags, random)]
-            positives = np.flatnonzero(labels > 0)[: settings.positive_bags]
-            rejected = problem.rejected[: settings.negative_bags]
-            bags = np.unique(np.concatenate([positives, negatives, rejected]))
-            fit_view = partial(fit_region_misvms, job, problem, bags=bags)
+            name = f"{word.name}@{level}"
+            taken = [_bags(job, problem, *it, name) for it in zip(theta, is_seen, strict=True)]
+            fit_view = partial(fit_region_misvms, job, problem, taken=np.array(taken))
         columns = [] if scores is None else [scores]
         for view in at_level:
-            weights[f"cascade.{view}"], held_out_scores = fit_view(view)
-            columns.append(held_out_scores)
-        shares = fuse(np.column_stack(columns), labels, scores is not None, trust)
+            weights[f"cascade.{view}"], view_scores = fit_view(view)
+            columns.append(view_scores)
+        stacked = np.stack(columns, axis=-1)
+        shares = fuse(problem.held_out(stacked), labels, scores is not None, trust)
         alphas = shares if scores is None else np.concatenate([alphas * shares[0], shares[1:]])
-        scores = np.column_stack(columns) @ shares
-        if settings.negatives == "rank":
-            theta = reweight_by_rank(theta, scores, is_negative)
+        scores = stacked @ shares
+        for fit, seen in enumerate(is_seen if settings.negatives == "rank" else ()):
+            place = fit, seen & (labels < 0)
+            theta[place] = reweight_by_rank(theta[place], scores[fit, seen], labels[seen] < 0)
     shared = {"cascade.alphas": alphas[None].astype(np.float32)}
     if _has_locator(job, views):
         shared["cascade.locator"] = _locator(job, problem, finest_regions(views))[None]
     return [{name: it[fit, None] for name, it in weights.items()} | shared for fit in job.fits]
+
+
+def _bags(
+    job: Job, problem: WordProblem, theta: np.ndarray, is_seen: np.ndarray, name: str
+) -> np.ndarray:
+    """Which images one fit's MI-SVMs learn from. All fits draw with the same luck."""
+    settings, taken = job.settings.cascade, np.zeros(len(theta), bool)
+    order = draw(theta, len(theta), generator(job.settings.seed, name))
+    taken[order[(is_seen & (problem.labels < 0))[order]][: settings.negative_bags]] = True
+    taken[np.flatnonzero(is_seen & (problem.labels > 0))[: settings.positive_bags]] = True
+    taken[problem.rejected[: settings.negative_bags]] = True
+    return taken & is_seen
 
 
 def _has_locator(job: Job, views: Sequence[View]) -> bool:

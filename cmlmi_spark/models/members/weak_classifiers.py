@@ -1,7 +1,6 @@
 """The cascade's classifiers for one word and one view, fitted once for each fold and once on all.
 
-Each function returns the weights, (n_fits, n_coordinates), and every image's score by the fit
-that did not see it.
+Each function returns the weights, (n_fits, n_coordinates), and the scores, (n_fits, n_images).
 """
 
 from dataclasses import dataclass
@@ -35,7 +34,7 @@ class WordProblem:
         return cls(labels, job.examples.folds[rows], rejected, word.features)
 
     def held_out(self, scores: np.ndarray) -> np.ndarray:
-        """scores: (n_fits, n_images)"""
+        """Each image's score by the fit that did not see it. scores: (n_fits, n_images, ...)"""
         return scores[self.folds, np.arange(len(self.folds))]
 
 
@@ -64,7 +63,7 @@ def fit_image_svms(job: Job, problem: WordProblem, view: View) -> tuple[np.ndarr
     support = np.flatnonzero(in_pool.any(axis=0))
     on_features = linear_weight * (in_pool[:, support] @ points[support] + own @ own_points)
     bias = coefficients.sum(axis=1, keepdims=True)
-    return np.hstack([on_landmarks, on_features, bias]), problem.held_out(scores)
+    return np.hstack([on_landmarks, on_features, bias]), scores
 
 
 def _own_kernel(
@@ -84,10 +83,10 @@ def _own_kernel(
 
 
 def fit_region_misvms(
-    job: Job, problem: WordProblem, view: View, bags: np.ndarray
+    job: Job, problem: WordProblem, view: View, taken: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """bags: the images to learn from, in order."""
-    settings = job.settings.cascade
+    """taken: (n_fits, n_images), the images that each fit learns from."""
+    settings, bags = job.settings.cascade, np.flatnonzero(taken.any(axis=0))
     pool = job.pool[f"{view}.embedding"]
     own = pool[:0]
     if problem.own_features:
@@ -97,12 +96,11 @@ def fit_region_misvms(
         [pool[bags[bags < len(pool)]], own[bags[bags >= len(pool)] - len(pool)]]
     )
     chosen_bags = Bags.of(chosen.reshape(-1, n_coordinates), np.full(len(bags), n_regions))
-    labels, folds = problem.labels[bags], problem.folds[bags]
     weights = np.array(
         [
             fit_misvm(
                 chosen_bags,
-                labels * (folds != fit),
+                (problem.labels * taken[fit])[bags],
                 settings.region_cost,
                 settings.balance,
                 settings.max_rounds,
@@ -111,4 +109,4 @@ def fit_region_misvms(
         ]
     )
     scores = np.vstack([it.reshape(-1, n_coordinates) @ weights.T for it in (pool, own)])
-    return weights, problem.held_out(scores.reshape(-1, n_regions, len(weights)).max(axis=1).T)
+    return weights, scores.reshape(-1, n_regions, len(weights)).max(axis=1).T
