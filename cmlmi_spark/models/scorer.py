@@ -56,14 +56,16 @@ class Scorer:
         """A signal may stop short of the words that have no example."""
         batch = Batch(features, self.basis)
         signals: dict[str, np.ndarray] = {}
+        details: dict[str, np.ndarray] = {}
         regions = None
         for member in self.members:
             evidence = member.score(self.weights, batch)
             signals |= evidence.signals
+            details |= evidence.details
             regions = regions if evidence.regions is None else evidence.regions
         if self.members[0].settings.model == "fused":
             signals |= {f"rivals of {name}": _rivals(it) for name, it in signals.items()}
-        return Evidence(signals, regions)
+        return Evidence(signals | details, regions)
 
     def predict(self, features: Features) -> Prediction:
         predictions = [self._predict(batch) for _, batch in self.batches(features)]

@@ -57,7 +57,7 @@ class TrainingSettings(Section):
     pool: int = Field(5000, ge=2)
     max_positives: int = Field(1000, ge=1)
     distinctiveness: float = Field(0.5, ge=0, le=1)
-    distinctive_lift: float = Field(18.0, ge=0)
+    distinctive_lift: float = Field(20.0, ge=0)
     evaluation_images: int = Field(20_000, ge=1)
     kernel: KernelSettings = KernelSettings()
     cascade: CascadeSettings = CascadeSettings()

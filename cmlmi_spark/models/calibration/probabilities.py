@@ -40,7 +40,7 @@ def calibrate(
     # A fit that saw no example of a word says nothing about a model that has seen some.
     usable = counts[folds, sample.pairs.words] > 0
     pairs, weights, folds = sample.pairs.take(usable), sample.weights[usable], folds[usable]
-    rarity = np.maximum(counts, 1) ** -0.5
+    rarity = np.maximum(counts, 1) ** -0.25
     trust = np.stack([np.ones_like(rarity), rarity], axis=-1)
     base = np.concatenate([trust, np.log(priors / (1 - priors))[..., None]], axis=-1)
 

@@ -27,6 +27,11 @@ class Word(NamedTuple):
     features: Features
     """Of those examples; empty when there are none."""
 
+    def examples_seen_by(self, job: Job, fit: int) -> np.ndarray:
+        """Which of `rows` have the word, outside the fold that `fit` holds out."""
+        marks = job.examples.marks[self.rows][:, [self.number]].toarray()[:, 0]
+        return (marks == TAGGED) & (job.examples.folds[self.rows] != fit)
+
 
 WordFits = list[dict[str, np.ndarray]]
 """For each of the job's fits, arrays that are joined to the other words' on their first axis."""

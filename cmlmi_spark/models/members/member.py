@@ -22,6 +22,8 @@ class Evidence:
     """Each is (n_images, n_words): higher is likelier, on a scale that all words share."""
     regions: np.ndarray | None = None
     """(n_images, n_words) places in BOXES."""
+    details: dict[str, np.ndarray] = field(default_factory=dict)
+    """Further signals, on which an image's words do not compete."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ import numpy as np
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.features.registry import extractor, views
 from cmlmi_spark.models.basis import Batch
-from cmlmi_spark.models.learning.examples import TAGGED
 from cmlmi_spark.models.learning.job import Job
 from cmlmi_spark.models.learning.parts import Part, Piece, divide, read_part
 from cmlmi_spark.models.learning.runner import Runner
@@ -71,11 +70,10 @@ def _usual_spreads(job: Job, part: Part) -> dict[View, np.ndarray]:
 
 def fit_densities(spreads: dict[View, np.ndarray], job: Job, word: Word) -> WordFits:
     settings = job.settings.mixhier
-    is_tagged = job.examples.marks[word.rows][:, [word.number]].toarray()[:, 0] == TAGGED
     fits: WordFits = [{} for _ in job.fits]
     for view, family in mixture_families(job.features).items():
         for fit in job.fits:
-            mixtures = word.features[view][is_tagged & (job.examples.folds[word.rows] != fit)]
+            mixtures = word.features[view][word.examples_seen_by(job, fit)]
             density = reduce_mixtures(
                 Mixture.unpack(mixtures, family),
                 family,

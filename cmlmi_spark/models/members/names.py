@@ -10,6 +10,7 @@ from cmlmi_spark.models.basis import Batch
 from cmlmi_spark.models.learning.job import Job
 from cmlmi_spark.models.learning.parts import Piece
 from cmlmi_spark.models.learning.runner import Runner
+from cmlmi_spark.models.learning.word_groups import Word, WordFits, WordLearner, train_words
 from cmlmi_spark.models.members.member import Evidence, Member
 from cmlmi_spark.workspace.arrays import Arrays
 from cmlmi_spark.workspace.feature_store import View
@@ -18,6 +19,7 @@ VIEW = View("siglip", 1)
 WORDS_A_TASK = 64
 # Cosines between images and text span about a tenth.
 SCALE = 10
+USUAL_APTNESS, EVEN_EXAMPLES = 2.0, 3
 
 
 class Names(Member):
@@ -26,19 +28,45 @@ class Names(Member):
         return [VIEW]
 
     def train(self, job: Job, runner: Runner, pieces: Sequence[Piece]) -> None:
-        if job.is_done("names"):
-            return
-        shares = [
-            job.words[it : it + WORDS_A_TASK] for it in range(0, len(job.words), WORDS_A_TASK)
-        ]
-        embed = partial(embed_words, settings=self.features)
-        vectors = SCALE * np.concatenate(runner.map("Reading the words", embed, shares))
-        for fit in job.fits:
-            job.weights(fit)["names"] = vectors
-        job.mark_done("names")
+        if not job.is_done("names"):
+            starts = range(0, len(job.words), WORDS_A_TASK)
+            shares = [job.words[start : start + WORDS_A_TASK] for start in starts]
+            embed = partial(embed_words, settings=self.features)
+            vectors = SCALE * np.concatenate(runner.map("Reading the words", embed, shares))
+            for fit in job.fits:
+                job.weights(fit)["names"] = vectors
+            job.mark_done("names")
+        learner = WordLearner("name-checks", self.views, check_name, first_sent=0)
+        train_words("Checking the names", job, runner, pieces, learner)
 
     def score(self, weights: Arrays, batch: Batch) -> Evidence:
-        """Some names match every image well, so the match above the usual is a signal too."""
         match = batch.features[VIEW][:, 0] @ weights["names"].T
-        usual = weights["names"] @ batch.basis.arrays[f"{VIEW}.centre"]
-        return Evidence({"name": match, "name above usual": match - usual})
+        usual, deviation, aptness = weights["names.checks"].T
+        standard = (match[:, : len(usual)] - usual) / deviation
+        aptness = np.broadcast_to(aptness, standard.shape)
+        # These make up the log ratio of two Gaussians, one of them shifted by the aptness.
+        details = {
+            "name in deviations": standard,
+            "name by aptness": standard * aptness,
+            "aptness": aptness,
+            "aptness squared": aptness**2,
+        }
+        return Evidence({"name": match}, details=details)
+
+
+def check_name(job: Job, word: Word) -> WordFits:
+    """A name's aptness is how far above the usual it matches the word's own images.
+
+    To SigLIP, "tiger" means what the collection means by it, and "lot 12" means nothing.
+    """
+    vector = job.weights(0)["names"][word.number]
+    usual = job.basis.arrays[f"{VIEW}.centre"] @ vector
+    of_pool = job.pool[f"{VIEW}.points"] @ (vector / job.basis.arrays[f"{VIEW}.scale"])
+    deviation = max(float(of_pool.std()), 1e-3)
+    standard = (word.features[VIEW][:, 0] @ vector - usual) / deviation
+    fits = []
+    for fit in job.fits:
+        seen = standard[word.examples_seen_by(job, fit)]
+        aptness = (seen.sum() + EVEN_EXAMPLES * USUAL_APTNESS) / (len(seen) + EVEN_EXAMPLES)
+        fits.append({"names.checks": np.array([[usual, deviation, aptness]], np.float32)})
+    return fits

@@ -68,7 +68,7 @@ class Ridge(_KernelRidge):
 
     def score(self, weights: Arrays, batch: Batch) -> Evidence:
         signals = super().score(weights, batch).signals
-        return Evidence({**signals, "company": company(weights, signals[self.name])})
+        return Evidence(signals, details={"company": company(weights, signals[self.name])})
 
 
 class SecondRidge(_KernelRidge):
