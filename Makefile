@@ -30,6 +30,7 @@ cluster-test: $(INSTALLED)-dev
 	$(BIN)/python -m pytest tests/cluster $(ARGS)
 
 benchmark: $(INSTALLED)
+	$(call install,bench deep $(JAVA_EXTRA))
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/pip:
