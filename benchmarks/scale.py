@@ -66,14 +66,15 @@ def growth(folder: Path) -> None:
 def large(folder: Path) -> None:
     collection = synthetic(folder, 100_000, 5000)
     where, labels = ("-w", collection.location), collection.source / "labels.csv"
-    costs = {"train": cost_of("train", "--labels", labels, *where, "--json")}
+    config = collection.source / "config.toml"
+    costs = {"train": cost_of("train", "--labels", labels, *where, "--config", config, "--json")}
     costs["reindex"] = cost_of("reindex", *where)
     rows = [
         [name, round(it.seconds), round(it.cpu_seconds), it.driver, it.worker, it.together]
         for name, it in costs.items()
     ]
     header = ["Command", "Wall s", "CPU s", "Driver GB", "Largest worker GB", "All together GB"]
-    show("5,000 words on 100,000 images, with the default settings", header, rows)
+    show("5,000 words on 100,000 images, with three folds", header, rows)
     result = json.loads(costs["train"].output)
     print(f"\nmAP {result['map']:.3f}, calibration error {result['calibration_error']:.3f}")
 

@@ -11,7 +11,7 @@ from cmlmi_spark.settings import load_settings
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.workspace.feature_store import View, content_digest
 
-CONFIG = 'features.extractors = ["covariance", "texture"]\n'
+CONFIG = 'features.extractors = ["covariance", "texture"]\ntraining.folds = 3\n'
 IMAGE_DIMENSIONS, REGION_DIMENSIONS, N_REGIONS = 256, 64, 5
 TAGS_AN_IMAGE = 4
 NOISE = 3.0

@@ -89,8 +89,10 @@ class Batch:
                 self._embeddings[view] = self.basis.embed_regions(view, points)
         return self._embeddings[view]
 
-    def joint_embedding(self, whole_views: Sequence[View]) -> np.ndarray:
-        """As `embedding`, for several views taken as one: (n_images, n_coordinates)."""
+    def joint_embedding(self, whole_views: Sequence[View], n_coordinates: int) -> np.ndarray:
+        """As `embedding`, for several views taken as one, with as many landmarks as fit."""
+        points = [self.points(view)[:, 0] for view in whole_views]
+        n_landmarks = n_coordinates - 1 - sum(it.shape[1] for it in points)
         distances = sum(map(self.distances, whole_views[1:]), self.distances(whole_views[0]))
-        kernel = gaussian(distances, self.basis.gamma / len(whole_views))
-        return with_constant(kernel, *(self.points(view)[:, 0] for view in whole_views))
+        kernel = gaussian(distances[:, :n_landmarks], self.basis.gamma / len(whole_views))
+        return with_constant(kernel, *points)

@@ -48,7 +48,8 @@ class _KernelRidge(Member):
         job.mark_done(self.name)
 
     def score(self, weights: Arrays, batch: Batch) -> Evidence:
-        scores = batch.joint_embedding(self.views) @ weights[self.name].T
+        own = weights[self.name]
+        scores = batch.joint_embedding(self.views, own.shape[1]) @ own.T
         # A score is nearer to a probability than to its logit: small ones differ most.
         return Evidence({self.name: scores, f"root of {self.name}": np.sqrt(scores.clip(min=0))})
 
@@ -156,10 +157,10 @@ def _solve(job: Job, name: str, views: list[View], sums: list[tuple[int, str]], 
             products += part["products"]
             targets += part["targets"]
     solution = solve_ridge(products, targets.T, job.settings.ridge.penalty).T
-    n_used, n_landmarks = len(space.root), len(job.basis.landmarks(views[0]))
+    n_landmarks = len(space.root)
     weights = np.zeros((job.n_learned, n_landmarks + space.landmarks.shape[1] + 1), np.float32)
-    weights[:, :n_used] = solution[:, :n_used] @ space.root.T
-    on_features = solution[:, n_used:-1] * space.linear_scale / len(views) ** 0.5
+    weights[:, :n_landmarks] = solution[:, :n_landmarks] @ space.root.T
+    on_features = solution[:, n_landmarks:-1] * space.linear_scale / len(views) ** 0.5
     weights[:, n_landmarks : n_landmarks + space.n_linear] = on_features
     weights[:, -1] = solution[:, -1]
     job.weights(fit)[name] = weights
