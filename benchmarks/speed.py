@@ -133,8 +133,7 @@ def network(_: Path) -> list[Row]:
     from transformers import AutoModel
 
     torch.set_num_threads(1)
-    overrides = {"preset": "deep", "features": {"extractors": ["dinov2"]}}
-    settings = load_settings(None, overrides).features
+    settings = load_settings(None, {"preset": "deep"}).features
     plain = AutoModel.from_pretrained(settings.dinov2.name).eval()
     images = [picture.image for picture in sample_pictures(24)]
 
@@ -146,11 +145,19 @@ def network(_: Path) -> list[Row]:
             return plain(torch.from_numpy(pixels).permute(2, 0, 1)[None]).pooler_output[0].numpy()
 
     peer, expected = milliseconds(with_transformers, images)
-    ours, [features] = milliseconds(partial(extract_features, settings=settings), [images])
-    tokens = features[View("dinov2", 1)][:, 0, : len(expected[0])]
-    error = np.linalg.norm(tokens - expected) / np.linalg.norm(expected)
-    quality = f"class tokens differ by {error:.1%}"
-    return [["deep's features", "float32 transformers", peer, ours / len(images), quality]]
+    rows = []
+    for name, changes in (
+        ("DINOv2 alone", {"extractors": ("dinov2",)}),
+        ("all of deep's features", {}),
+        ("the same with dinov2_int8", {"dinov2_int8": True}),
+    ):
+        describe = partial(extract_features, settings=settings.model_copy(update=changes))
+        ours, [features] = milliseconds(describe, [images])
+        tokens = features[View("dinov2", 1)][:, 0, : len(expected[0])]
+        error = np.linalg.norm(tokens - expected) / np.linalg.norm(expected)
+        quality = f"class tokens differ by {error:.1%}"
+        rows.append([name, "float32 transformers", peer, ours / len(images), quality])
+    return rows
 
 
 def scoring(folder: Path) -> list[Row]:

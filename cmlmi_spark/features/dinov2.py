@@ -1,18 +1,20 @@
 """DINOv2's tokens for all three levels, from one pass through the network."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from cmlmi_spark.features.extractor import Extractor, Picture, grid_of
 from cmlmi_spark.features.networks import load_network
+from cmlmi_spark.features.onnx_blocks import onnx_blocks
 from cmlmi_spark.features.regions import REGIONS, pooling_matrix
 from cmlmi_spark.settings.features import FeatureSettings
 
 MEAN, DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 # Larger batches only push the activations out of a CPU's cache.
-BATCH_SIZES = {"cpu": 2, "cuda": 32}
+BATCH_SIZES = {"cpu": 4, "cuda": 32}
 
 
 def extract(
@@ -35,24 +37,33 @@ def extract(
             pixels = (np.array(resized, np.float32) / 255 - MEAN) / DEVIATION
             inputs = torch.from_numpy(pixels).permute(0, 3, 1, 2).to(network.device)
             with torch.inference_mode():
-                output = network(pixel_values=inputs, output_attentions=True)
-                tokens = output.last_hidden_state.cpu().numpy()
-                attention = output.attentions[-1][:, :, 0, -width * height :].mean(1).cpu().numpy()
+                tokens, attention = _forward(network, inputs, settings.dinov2_int8)
             for number, its_tokens, its_attention in zip(batch, tokens, attention, strict=True):
                 described[number] = pool_tokens(its_tokens, its_attention, height, width, levels)
     in_order = (described[number] for number in range(len(pictures)))
     return [np.stack(level) for level in zip(*in_order, strict=True)]
 
 
+def _forward(network: Any, pixels: Any, int8: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The last block's tokens, and the class token's attention to each."""
+    if blocks := onnx_blocks(network.encoder.layer, network, int8):
+        hidden, attention = blocks(network.embeddings(pixels))
+        return network.layernorm(hidden).numpy(), attention
+    output = network(pixel_values=pixels, output_attentions=True)
+    attention = output.attentions[-1][:, :, 0].mean(1)
+    return output.last_hidden_state.cpu().numpy(), attention.cpu().numpy()
+
+
 def pool_tokens(
     tokens: np.ndarray, attention: np.ndarray, height: int, width: int, levels: Sequence[int]
 ) -> list[np.ndarray]:
-    """tokens: the class token first and the patches last; attention: its attention to each patch.
+    """tokens: the class token first and the patches last; attention: its attention to each.
 
     The extremes keep a small object that the mean would drown. A region ends with its salience:
     the log of its attention, against an even spread.
     """
-    patches, shares = tokens[-height * width :], attention / attention.sum()
+    patches, attention = tokens[-height * width :], attention[-height * width :]
+    shares = attention / attention.sum()
     summaries = patches.mean(axis=0), shares @ patches, patches.max(axis=0), patches.min(axis=0)
     described = []
     for level in levels:

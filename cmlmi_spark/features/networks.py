@@ -57,9 +57,9 @@ def load_pretrained(network: Network, kind: str, **options: Any) -> Any:
 
 
 def _require_extra() -> None:
-    if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
+    if not all(map(importlib.util.find_spec, ("torch", "transformers", "onnx", "onnxruntime"))):
         raise InputError(
-            "The presets deep and best need torch and transformers: run "
+            "The presets deep and best need torch, transformers and ONNX Runtime: run "
             "\"pip install '.[deep]'\" in the cmlmi-spark folder, or use --preset classic."
         )
 

@@ -1,12 +1,14 @@
 """SigLIP's embedding of the whole image, and of words, in one space."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from cmlmi_spark.features.extractor import Extractor, Picture
 from cmlmi_spark.features.networks import load_network, load_pretrained
+from cmlmi_spark.features.onnx_blocks import onnx_blocks
 from cmlmi_spark.settings.features import FeatureSettings
 
 BATCH_SIZES = {"cpu": 4, "cuda": 32}
@@ -26,8 +28,15 @@ def extract(
         resized = [picture.image.resize(size, Image.Resampling.BICUBIC) for picture in batch]
         pixels = torch.from_numpy(np.array(resized, np.float32) / 127.5 - 1).permute(0, 3, 1, 2)
         with torch.inference_mode():
-            embeddings.append(network(pixels.to(network.device)).pooler_output.cpu().numpy())
+            embeddings.append(_forward(network, pixels.to(network.device)).cpu().numpy())
     return [_unit(np.concatenate(embeddings))[:, None]]
+
+
+def _forward(network: Any, pixels: Any) -> Any:
+    tower = network.base_model
+    if blocks := onnx_blocks(tower.encoder.layers, network):
+        return tower.head(tower.post_layernorm(blocks(tower.embeddings(pixels))[0]))
+    return network(pixels).pooler_output
 
 
 def embed_words(words: Sequence[str], settings: FeatureSettings) -> np.ndarray:

@@ -19,4 +19,5 @@ class FeatureSettings(Section):
     levels: Literal[1, 2, 3] = 2
     dinov2: Network = Network(name="facebook/dinov2-small")
     dinov2_patches: int = Field(300, ge=16, le=1600)
+    dinov2_int8: bool = False
     siglip: Network = Network(name="google/siglip-base-patch16-224")

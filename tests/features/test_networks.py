@@ -10,13 +10,14 @@ from numpy.testing import assert_allclose
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.features import networks
 from cmlmi_spark.features.extraction import extract_features
+from cmlmi_spark.features.onnx_blocks import onnx_blocks
 from cmlmi_spark.features.registry import pinned
 from cmlmi_spark.features.siglip import PROMPTS, embed_words
 from cmlmi_spark.settings.features import FeatureSettings, Network
 from cmlmi_spark.workspace.feature_store import View
 
 pytestmark = pytest.mark.skipif(
-    not all(map(importlib.util.find_spec, ("torch", "transformers"))),
+    not all(map(importlib.util.find_spec, ("torch", "transformers", "onnxruntime"))),
     reason="needs torch and transformers: install the extra 'deep'",
 )
 
@@ -25,6 +26,7 @@ pytestmark = pytest.mark.skipif(
 def release_the_networks():
     yield
     networks.load_network.cache_clear()
+    onnx_blocks.cache_clear()
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +80,42 @@ def test_dinov2s_levels_are_means_of_transformers_own_tokens(dinov2, photographs
     assert_allclose(quarters[12, :384], patches[6:, :3].mean(axis=(0, 1)), atol=5e-3)
 
 
-def test_dinov2_gives_an_image_the_same_features_in_a_batch_of_mixed_shapes(dinov2, photographs):
+def test_onnx_runtime_gives_the_features_that_torch_gives_on_a_gpu(
+    dinov2, photographs, monkeypatch
+):
+    network = networks.load_network(dinov2.dinov2, "AutoModel", attn_implementation="eager")
+    assert onnx_blocks(network.encoder.layer, network, False)
+    found = extract_features(photographs, dinov2)
+    monkeypatch.setattr("cmlmi_spark.features.dinov2.onnx_blocks", lambda *_: None)
+    for view, values in extract_features(photographs, dinov2).items():
+        assert_allclose(found[view], values, atol=2e-3)
+
+
+def test_blocks_of_another_design_are_left_to_torch():
+    from transformers import Dinov2Config, Dinov2Model
+
+    config = Dinov2Config(
+        hidden_size=16, num_hidden_layers=1, num_attention_heads=2, use_swiglu_ffn=True
+    )
+    network = Dinov2Model(config).requires_grad_(False)
+    assert onnx_blocks(network.encoder.layer, network) is None
+
+
+def test_int8_stays_close_to_float32(dinov2, photographs):
+    exact, rounded = (
+        extract_features(photographs, dinov2.model_copy(update={"dinov2_int8": int8}))
+        for int8 in (False, True)
+    )
+    for view in exact:
+        cosines = (unit(exact[view]) * unit(rounded[view])).sum(axis=2)
+        assert 0.95 < cosines.min() < 0.99999
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_dinov2_gives_an_image_the_same_features_in_a_batch_of_mixed_shapes(
+    dinov2, photographs, int8
+):
+    dinov2 = dinov2.model_copy(update={"dinov2_int8": int8})
     wide, tall = photographs
     images = [wide.rotate(180), tall, wide]
     together = extract_features(images, dinov2)
@@ -102,6 +139,8 @@ def test_siglip_equals_transformers_and_matches_images_to_their_words(siglip, ph
     words = embed_words(["cat", "astronaut"], siglip)
     assert (images @ words.T).argmax(axis=1).tolist() == [0, 1]
 
+    network = networks.load_network(siglip.siglip, "SiglipVisionModel")
+    assert onnx_blocks(network.base_model.encoder.layers, network)
     name, revision = siglip.siglip.name, siglip.siglip.revision
     texts = [prompt.format("astronaut") for prompt in PROMPTS]
     tokens = AutoTokenizer.from_pretrained(name, revision=revision)(

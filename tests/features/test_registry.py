@@ -35,6 +35,7 @@ def test_the_key_follows_all_that_decides_the_values():
         key(["dinov2"], dinov2=network("one")),
         key(["dinov2"], dinov2=network("two")),
         key(["dinov2"], dinov2=network("one"), dinov2_patches=64),
+        key(["dinov2"], dinov2=network("one"), dinov2_int8=True),
         key(["siglip"], siglip=network("one")),
         key(["siglip"], siglip=network("two")),
     ]
@@ -64,7 +65,7 @@ def test_a_wrong_choice_of_extractors_is_explained(extractors, message):
         pinned(FeatureSettings(extractors=extractors))
 
 
-@pytest.mark.parametrize("missing", ["torch", "transformers"])
+@pytest.mark.parametrize("missing", ["torch", "transformers", "onnxruntime"])
 def test_without_the_extra_only_networks_fail_and_say_how_to_install_it(monkeypatch, missing):
     find = importlib.util.find_spec
     monkeypatch.setattr("importlib.util.find_spec", lambda it: None if it == missing else find(it))
