@@ -13,8 +13,6 @@ from cmlmi_spark.workspace.catalogue import count_changes
 from cmlmi_spark.workspace.stopwatch import Stopwatch
 from cmlmi_spark.workspace.versions import Version, Workspace
 
-__all__ = ["check_collection", "extract"]
-
 
 def extract(
     spark: SparkSession,
