@@ -8,6 +8,7 @@ any image is discounted: linear discriminant analysis, with one covariance for a
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import softmax
 
 from cmlmi_spark.features.registry import extractor
 from cmlmi_spark.models.learning.job import Job
@@ -17,6 +18,7 @@ from cmlmi_spark.workspace.feature_store import View
 WHITENING_POWER = 0.85
 COVARIANCE_SHRINKAGE = 0.3
 SALIENCE_WEIGHT = 1.5
+FOCUS = 0.5
 # A word with few examples is taken to be somewhat salient, as most rare words name things.
 USUAL_AGREEMENT, EVEN_EXAMPLES = 0.4, 3
 
@@ -44,7 +46,16 @@ def prepare_locators(job: Job, views: Sequence[View]) -> None:
 
 def fit_locator(job: Job, views: Sequence[View], regions: np.ndarray) -> np.ndarray:
     """regions: (n_positives, n_regions, n_dimensions) points, which are centred on the pool."""
-    weights = job.pool["locator"] @ regions.mean(axis=(0, 1))
+    rough = _discriminant(job, views, regions, regions.mean(axis=(0, 1)))
+    # The second pass leans on the regions that the first one chose, and less on their background.
+    shares = softmax(FOCUS * (regions @ rough), axis=1)
+    return _discriminant(job, views, regions, np.tensordot(shares, regions, 2) / len(regions))
+
+
+def _discriminant(
+    job: Job, views: Sequence[View], regions: np.ndarray, typical: np.ndarray
+) -> np.ndarray:
+    weights = job.pool["locator"] @ typical
     scores = _within_images(regions @ weights)
     # With the word on every image, the mean is only rounding, and points nowhere.
     deviation = max(float(scores.std()), 1e-3)
