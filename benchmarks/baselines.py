@@ -51,9 +51,7 @@ def compare(folder: Path, presets: list[str]) -> None:
             rankings[BASELINE] = logistic_baseline(collection, View("dinov2", 1), model.words)
         if preset == "best":
             view = View("siglip", 1)
-            match = expit(
-                collection.features("test", [view])[view][:, 0] @ model.weights["names"].T
-            )
+            match = expit(collection.features("test", [view])[view][:, 0] @ model.weights["name"].T)
             rankings["SigLIP, zero-shot"] = Ranking(match, match)
             rankings["SigLIP, logistic regression"] = logistic_baseline(
                 collection, view, model.words

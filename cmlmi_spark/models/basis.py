@@ -78,6 +78,10 @@ class Batch:
             self._distances[view] = squared_distances(self.points(view)[:, 0], landmarks)
         return self._distances[view]
 
+    def joint_distances(self, whole_views: Sequence[View]) -> np.ndarray:
+        total = sum(map(self.distances, whole_views[1:]), self.distances(whole_views[0]))
+        return total / np.float32(len(whole_views))
+
     def embedding(self, view: View) -> np.ndarray:
         """(n_images, n_regions, n_coordinates); a word's weights give its scores from these."""
         if view not in self._embeddings:
@@ -93,6 +97,5 @@ class Batch:
         """As `embedding`, for several views taken as one, with as many landmarks as fit."""
         points = [self.points(view)[:, 0] for view in whole_views]
         n_landmarks = n_coordinates - 1 - sum(it.shape[1] for it in points)
-        distances = sum(map(self.distances, whole_views[1:]), self.distances(whole_views[0]))
-        kernel = gaussian(distances[:, :n_landmarks], self.basis.gamma / len(whole_views))
+        kernel = gaussian(self.joint_distances(whole_views)[:, :n_landmarks], self.basis.gamma)
         return with_constant(kernel, *points)

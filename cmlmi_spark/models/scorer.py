@@ -20,6 +20,8 @@ BATCH_BYTES = 2**28
 BYTES_A_SCORE = 300
 N_RIVALS = 3
 PLAUSIBLE = 0.2
+# How far these are trusted depends on whether the word has an example like the image.
+GATED_BY_NEAREST = "root of ridge", "name in deviations"
 
 
 class Prediction(NamedTuple):
@@ -65,6 +67,9 @@ class Scorer:
             regions = regions if evidence.regions is None else evidence.regions
         if self.members[0].settings.model == "fused":
             signals |= {f"rivals of {name}": _rivals(it) for name, it in signals.items()}
+            for name, signal in (signals | details).items():
+                if name in GATED_BY_NEAREST:
+                    details[f"{name} by nearest"] = signal * signals["nearest"]
         return Evidence(signals | details, regions)
 
     def predict(self, features: Features) -> Prediction:

@@ -37,3 +37,23 @@ def test_each_fit_is_scikit_learns_kernel_ridge_on_all_rows_outside_its_fold(
         oracle.fit(kernel(known[rows], known[rows]), truth_of(ordered, job.words)[rows] * 1.0)
         ours = member.score(job.weights(fit), batches[1]).signals["ridge"]
         assert_allclose(ours, oracle.predict(kernel(new, known[rows])), atol=5e-3)
+
+
+@pytest.mark.parametrize("size", ["whole", "limited"])
+def test_nearest_is_the_closest_landmark_with_the_word_outside_the_fold(
+    learned_once, pictures, size
+):
+    job = learned_once("fused", size).trained.job
+    member = Ridge(job.features, job.settings)
+    by_content = {picture.content: picture for picture in pictures}
+    ordered = [by_content[content] for content in job.examples.contents.astype(str)]
+    batch = Batch(features_of(ordered), job.basis)
+    points = np.hstack([batch.points(it)[:, 0] for it in member.views]) / len(member.views) ** 0.5
+    likeness = rbf_kernel(points, gamma=job.basis.gamma / 2)
+    is_landmark = np.arange(len(points)) < job.settings.kernel.landmarks
+
+    for fit in job.fits:
+        is_example = truth_of(ordered, job.words).T & is_landmark & (job.examples.folds != fit)
+        expected = [likeness[:, rows].max(axis=1, initial=0) for rows in is_example]
+        ours = member.score(job.weights(fit), batch).signals["nearest"]
+        assert_allclose(ours.T, expected, atol=1e-4)

@@ -13,6 +13,7 @@ from cmlmi_spark.models.learning.parts import Part, Piece, divide, read_part
 from cmlmi_spark.models.learning.runner import Runner
 from cmlmi_spark.models.members.company import company, fit_companions
 from cmlmi_spark.models.members.member import Evidence, Member
+from cmlmi_spark.models.members.nearest import list_examples, nearest
 from cmlmi_spark.numerics.kernels import gaussian, squared_distances, whitening
 from cmlmi_spark.numerics.ridge import dual_ridge_by_fold, solve_ridge
 from cmlmi_spark.settings.features import FeatureSettings
@@ -64,11 +65,12 @@ class Ridge(_KernelRidge):
     def train(self, job: Job, runner: Runner, pieces: Sequence[Piece]) -> None:
         super().train(job, runner, pieces)
         if not job.is_done("company"):
-            runner.map("Relating the words", partial(fit_companions, job), job.fits)
+            runner.map("Relating the words", partial(_relate, job, self.views), job.fits)
             job.mark_done("company")
 
     def score(self, weights: Arrays, batch: Batch) -> Evidence:
         signals = super().score(weights, batch).signals
+        signals["nearest"] = nearest(weights, batch.joint_distances(self.views), batch.basis.gamma)
         return Evidence(signals, details={"company": company(weights, signals[self.name])})
 
 
@@ -85,6 +87,11 @@ class SecondRidge(_KernelRidge):
 
 def _whole_views(features: FeatureSettings) -> list[View]:
     return [view for view in vector_views(features) if view.level == 1]
+
+
+def _relate(job: Job, views: list[View], fit: int) -> None:
+    fit_companions(job, fit)
+    list_examples(job, fit, len(job.basis.landmarks(views[0])))
 
 
 def _in_fold(job: Job, piece: Piece, fold: int) -> Piece:
