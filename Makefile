@@ -17,7 +17,7 @@ demo: $(INSTALLED)
 	$(BIN)/cmlmi demo
 
 test: $(INSTALLED)-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(INSTALLED)-dev
 	$(BIN)/ruff check .

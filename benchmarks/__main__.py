@@ -3,7 +3,8 @@
 import subprocess
 import sys
 
-BENCHMARKS = ("speed", "papers", "misvm", "baselines", "trust", "boxes", "scale", "index", "inputs")
+OF_ACCURACY = "papers", "misvm", "baselines", "trust", "boxes", "real_boxes"
+BENCHMARKS = ("speed", "scale", "index", "inputs", *OF_ACCURACY)
 
 names = sys.argv[1:] or ["speed"]
 if set(names) - set(BENCHMARKS):

@@ -17,7 +17,7 @@ from cmlmi_spark.spark.session import spark_session
 
 # Says how Spark started, then stays in a task until it is stopped.
 DRIVER = """
-import json, os, sys, time
+import json, os, signal, sys, time
 from cmlmi_spark.errors import CmlmiError
 from cmlmi_spark.settings.spark import SparkSettings
 from cmlmi_spark.spark.session import spark_session
@@ -25,6 +25,8 @@ from cmlmi_spark.spark.tasks import run_tasks
 
 if hasattr(os, "sched_setaffinity"):
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+# A shell starts its background jobs with Ctrl-C ignored, and children inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 started = sys.argv[1]
 try:
     with spark_session(SparkSettings(conf={"spark.task.maxFailures": 7})) as spark:
