@@ -6,11 +6,19 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from cmlmi_spark.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_blas_thread():
+    """The tests' processes share the cores, and idle BLAS threads spin."""
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture(scope="session")

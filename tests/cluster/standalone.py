@@ -66,11 +66,11 @@ class Cluster:
     variables: dict
     workers: list
 
-    def submit(self, job, *arguments, kill_during=None, variables=None):
+    def submit(self, job, *arguments, kill_during=None, variables=None, ship=False):
         """Run jobs/`job`.py, and return its results and its log.
 
-        A job that loses an executor ships the archive, as the example script does. The others,
-        to save minutes of unpacking, use the environment as if it were on a shared disk.
+        `ship` sends the archive, by the example script. Otherwise, to save minutes of unpacking,
+        the job uses the environment as if it were on a shared disk.
         """
         log, port = self.folder / f"{job}-{uuid.uuid4().hex[:6]}.log", free_port()
         conf = {
@@ -81,7 +81,7 @@ class Cluster:
             **{f"spark.executorEnv.{name}": value for name, value in (variables or {}).items()},
         }
         launcher = [PROJECT / "deploy/submit-standalone.sh"]
-        if not kill_during:
+        if not ship:
             launcher = [self.installed.spark_home / "bin/spark-submit", "--master", self.url]
             conf["spark.pyspark.python"] = self.installed.packed / "environment/bin/python"
         command = [

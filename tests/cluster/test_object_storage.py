@@ -32,7 +32,8 @@ def store(cluster, scenes):
         s3.fail(cut_short, "GET", "scene-0004")
         s3.fail(unavailable, "PUT", "features", times=2)
         s3.fail(answer_lost, "PUT", "versions")
-        cluster.submit("run", IMAGES, "--labels", LABELS, "-w", WORKSPACE, variables=s3.environment)
+        given = IMAGES, "--labels", LABELS, "-w", WORKSPACE
+        cluster.submit("run", *given, variables=s3.environment, ship=True)
         assert [fault for fault in s3.faults if fault.times] == []
         yield s3
 

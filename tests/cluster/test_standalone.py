@@ -17,7 +17,7 @@ def trained(cluster, scenes, tmp_path_factory):
 
 def test_losing_executors_changes_no_probability(installed, scenes, trained, on_one_core):
     workspace, logs = trained
-    assert all("ExecutorLostFailure" in log for log in logs)
+    assert all("Lost executor" in log for log in logs)
     expected = installed.probabilities(scenes / "images", on_one_core)
     found = installed.probabilities(scenes / "images", workspace)
     assert found == pytest.approx(expected, abs=1e-4)
