@@ -1,6 +1,7 @@
 """Hinge-loss SVMs by dual coordinate descent. The bias is a constant in the kernel.
 
 An example whose cost is 0 takes no part, which is how a fold is held out.
+Compiled functions keep to plain loops, as array operations take each executor seconds to compile.
 """
 
 import numpy as np
@@ -37,7 +38,6 @@ def _add_scaled(total: np.ndarray, row: np.ndarray, scale: float) -> None:
         total[column] += factor * row[column]
 
 
-@njit(cache=True, fastmath=True)
 def solve_kernel_svm(
     shared: np.ndarray,
     own_rows: np.ndarray,
@@ -53,8 +53,22 @@ def solve_kernel_svm(
     [[shared, own_columns], [own_rows]]. Only rows of support vectors are ever read.
     `start` and `start_scores` are an earlier solution, or zeros.
     """
-    n_shared = len(shared)
     alphas, scores = np.abs(start), start_scores.copy()
+    _descend_kernel(shared, own_rows, own_columns, labels, costs, alphas, scores)
+    return alphas * labels, scores
+
+
+@njit(cache=True, fastmath=True)
+def _descend_kernel(
+    shared: np.ndarray,
+    own_rows: np.ndarray,
+    own_columns: np.ndarray,
+    labels: np.ndarray,
+    costs: np.ndarray,
+    alphas: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    n_shared = len(shared)
     # Worst violations first: that keeps most negatives from ever entering.
     bar = np.float32(0.5)
     for _ in range(MOST_SWEEPS):
@@ -77,21 +91,34 @@ def solve_kernel_svm(
         if worst < TOLERANCE:
             break
         bar = np.float32(max(min(worst, 1.0) / 2, TOLERANCE))
-    return alphas * labels, scores
 
 
-@njit(cache=True, fastmath=True)
 def solve_linear_svm(
     points: np.ndarray, rows: np.ndarray, labels: np.ndarray, costs: np.ndarray, alphas: np.ndarray
 ) -> np.ndarray:
     """The weights for `points[rows]`. `alphas` is the start, and is left as the solution."""
     weights = np.zeros(points.shape[1], np.float32)
+    # A fixed shuffle: in their own order the classes would pull the bias to and fro.
+    everyone = np.argsort(np.arange(len(rows)) * 0.6180339887498949 % 1.0)
+    _descend_linear(points, rows, labels, costs, alphas, weights, everyone, everyone.copy())
+    return weights
+
+
+@njit(cache=True, fastmath=True)
+def _descend_linear(
+    points: np.ndarray,
+    rows: np.ndarray,
+    labels: np.ndarray,
+    costs: np.ndarray,
+    alphas: np.ndarray,
+    weights: np.ndarray,
+    everyone: np.ndarray,
+    active: np.ndarray,
+) -> None:
     for i in range(len(rows)):
         if alphas[i] > 0:
             _add_scaled(weights, points[rows[i]], alphas[i] * labels[i])
-    # A fixed shuffle: in their own order the classes would pull the bias to and fro.
-    everyone = np.argsort(np.arange(len(rows)) * 0.6180339887498949 % 1.0)
-    active, n_active = everyone.copy(), len(rows)
+    n_active = len(rows)
     for sweep in range(MOST_SWEEPS):
         worst, n_kept, saw_everyone = 0.0, 0, n_active == len(rows)
         for place in range(n_active):
@@ -115,10 +142,11 @@ def solve_linear_svm(
         if worst < LINEAR_TOLERANCE:
             if saw_everyone:
                 break
-            active[:], n_active = everyone, len(rows)
+            n_active = len(rows)
+            for place in range(n_active):
+                active[place] = everyone[place]
         elif n_active > 1:
             _reshuffle(active[:n_active], sweep)
-    return weights
 
 
 @njit(cache=True)
