@@ -3,8 +3,7 @@
 import subprocess
 import sys
 
-OF_ACCURACY = "papers", "misvm", "baselines", "trust", "boxes", "real_boxes"
-BENCHMARKS = ("speed", "scale", "index", "inputs", *OF_ACCURACY)
+BENCHMARKS = ("speed", "papers", "misvm", "baselines", "trust", "boxes", "scale", "index", "inputs")
 
 names = sys.argv[1:] or ["speed"]
 if set(names) - set(BENCHMARKS):
