@@ -18,6 +18,7 @@ class Cost:
 
     seconds: float = 0
     cpu_seconds: float = 0
+    workers_cpu_seconds: float = 0
     driver: float = 0
     worker: float = 0
     together: float = 0
@@ -28,7 +29,7 @@ def cost_of(*arguments: object) -> Cost:
     """The driver is the command's own process and the JVM, added together."""
     command = [sys.executable, "-m", "cmlmi_spark", *map(str, arguments)]
     cost, cpu_seconds, start = Cost(), {}, time.monotonic()
-    running = psutil.Popen(command, stdout=subprocess.PIPE, text=True)
+    running, workers = psutil.Popen(command, stdout=subprocess.PIPE, text=True), set()
     while True:
         try:
             cost.output = running.communicate(timeout=SECONDS_BETWEEN_LOOKS)[0]
@@ -42,11 +43,14 @@ def cost_of(*arguments: object) -> Cost:
                 together += memory.pss / GIGABYTE
                 cpu_seconds[process.pid] = sum(process.cpu_times()[:2])
                 if process is running or process.name() == "java":
+                    workers.discard(process.pid)  # The JVM starts as a shell script.
                     driver += memory.rss / GIGABYTE
                 else:
+                    workers.add(process.pid)
                     cost.worker = max(cost.worker, memory.rss / GIGABYTE)
         cost.driver, cost.together = max(cost.driver, driver), max(cost.together, together)
     if running.returncode:
         sys.exit(f"cmlmi {arguments[0]} failed.")
     cost.seconds, cost.cpu_seconds = time.monotonic() - start, sum(cpu_seconds.values())
+    cost.workers_cpu_seconds = sum(cpu_seconds[pid] for pid in workers)
     return cost

@@ -1,5 +1,6 @@
 """Each step beside its peers, on the same input and on one core, with the quality of each."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -150,6 +151,7 @@ def network(_: Path) -> list[Row]:
         ("DINOv2 alone", {"extractors": ("dinov2",)}),
         ("all of deep's features", {}),
         ("the same with dinov2_int8", {"dinov2_int8": True}),
+        ("all of best's features", {"extractors": (*settings.extractors, "siglip")}),
     ):
         describe = partial(extract_features, settings=settings.model_copy(update=changes))
         ours, [features] = milliseconds(describe, [images])
@@ -178,8 +180,11 @@ def scoring(folder: Path) -> list[Row]:
 
 def commands(folder: Path) -> None:
     collection = Collection.corel(folder, "classic")
-    collection.default_model()
-    rows = []
+    shutil.rmtree(collection.location, ignore_errors=True)
+    images, labels = collection.source / "images", collection.source / "labels.csv"
+    run = cost_of("run", images, "--labels", labels, "-w", collection.location)
+    overhead = run.seconds - run.workers_cpu_seconds / len(os.sched_getaffinity(0))
+    rows = [["cmlmi run", run.seconds], ["of which the workers do not compute", overhead]]
     for arguments in (["--help"], ["annotate", sample_files(1)[0], "-w", collection.location]):
         times = []
         for _ in range(5):
