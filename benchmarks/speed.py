@@ -1,6 +1,5 @@
 """Each step beside its peers, on the same input and on one core, with the quality of each."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -28,6 +27,7 @@ from cmlmi_spark.features.regions import pool
 from cmlmi_spark.numerics.gabor import gabor_magnitudes
 from cmlmi_spark.settings import load_settings
 from cmlmi_spark.settings.features import FeatureSettings
+from cmlmi_spark.spark.machine import usable_cores
 from cmlmi_spark.workspace.feature_store import View
 
 Row = list[Any]
@@ -183,7 +183,7 @@ def commands(folder: Path) -> None:
     shutil.rmtree(collection.location, ignore_errors=True)
     images, labels = collection.source / "images", collection.source / "labels.csv"
     run = cost_of("run", images, "--labels", labels, "-w", collection.location)
-    overhead = run.seconds - run.workers_cpu_seconds / len(os.sched_getaffinity(0))
+    overhead = run.seconds - run.workers_cpu_seconds / usable_cores()
     rows = [["cmlmi run", run.seconds], ["of which the workers do not compute", overhead]]
     for arguments in (["--help"], ["annotate", sample_files(1)[0], "-w", collection.location]):
         times = []
