@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 # A block's parts, by the names that transformers gives them.
 PARTS = {
@@ -57,8 +57,8 @@ class OnnxBlocks:
         runs = [self._session.run(None, {"tokens": it[None].numpy()}) for it in tokens]
         hidden, queries, keys = map(np.concatenate, zip(*runs, strict=True))
         by_head = (keys * queries[:, :1]).reshape(*keys.shape[:2], self._n_heads, -1)
-        attention = softmax(by_head.sum(axis=3) / by_head.shape[3] ** 0.5, axis=1).mean(axis=2)
-        return tokens.new_tensor(hidden), attention
+        attention = scipy.special.softmax(by_head.sum(axis=3) / by_head.shape[3] ** 0.5, axis=1)
+        return tokens.new_tensor(hidden), attention.mean(axis=2)
 
 
 @cache

@@ -2,13 +2,13 @@
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.fft import dct
 
 WINDOW = 8
 # The first 21 coefficients in zigzag order are the first six antidiagonals.
 FREQUENCIES = [(down, total - down) for total in range(6) for down in range(total + 1)]
 
-_COSINES = dct(np.eye(WINDOW, dtype=np.float32), axis=0, norm="ortho")
+_WAVES = np.cos(np.outer(np.arange(WINDOW), np.arange(WINDOW) + 0.5) * np.pi / WINDOW)
+_COSINES = (_WAVES / np.linalg.norm(_WAVES, axis=1, keepdims=True)).astype(np.float32)
 _BASIS = np.array([np.outer(_COSINES[y], _COSINES[x]).ravel() for y, x in FREQUENCIES])
 
 

@@ -3,7 +3,7 @@
 from functools import cache
 
 import numpy as np
-from scipy import fft
+from numpy import fft
 
 # A filter one octave wide is a Gaussian of this deviation, as a share of its frequency.
 RELATIVE_WIDTH = 1 / (3 * np.sqrt(2 * np.log(2)))
@@ -21,11 +21,12 @@ def gabor_magnitudes(planes: np.ndarray, scales: tuple[tuple[float, int], ...]) 
     """
     centred = planes - planes.mean(axis=(1, 2), keepdims=True)
     padded = np.pad(centred, ((0, 0), (MARGIN, MARGIN), (MARGIN, MARGIN)), mode="symmetric")
-    spectra = fft.fft2(padded).reshape(len(planes), -1)
+    # Under any other norm, NumPy computes one of the two transforms in double precision.
+    spectra = fft.fft2(padded, norm="ortho").reshape(len(planes), -1)
     magnitudes = []
     for frequency, n_orientations in scales:
         places, gains, step = _filters(padded.shape[1], frequency, n_orientations)
-        responses = fft.ifft2(spectra.take(places, axis=1) * gains, overwrite_x=True)
+        responses = fft.ifft2(spectra.take(places, axis=1) * gains, norm="ortho")
         inside = slice(MARGIN // step, -MARGIN // step)
         magnitudes.append(np.abs(responses[..., inside, inside]))
     return magnitudes
@@ -46,4 +47,4 @@ def _filters(
     gains = np.exp(-((x / side - centre_x) ** 2 + (y / side - centre_y) ** 2) / (2 * deviation**2))
     # This phase puts each sample in the middle of the pixels that it stands for.
     shift = np.exp(1j * np.pi * (step - 1) * (x + y) / side)
-    return y % side * side + x % side, (gains * shift / step**2).astype(np.complex64), step
+    return y % side * side + x % side, (gains * shift / step).astype(np.complex64), step

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import scipy
 
 
 def solve_ridge(products: np.ndarray, targets: np.ndarray, penalty: float) -> np.ndarray:
     """From X'X, which is overwritten, and X'Y."""
-    from scipy.linalg import cho_factor, cho_solve
-
     products[np.diag_indices_from(products)] += penalty
-    return cho_solve(cho_factor(products, overwrite_a=True), targets)
+    return scipy.linalg.cho_solve(scipy.linalg.cho_factor(products, overwrite_a=True), targets)
 
 
 def dual_ridge_by_fold(
@@ -20,12 +19,10 @@ def dual_ridge_by_fold(
 
     gram: (n_examples, n_examples); targets: (n_examples, n_targets), and may be sparse.
     """
-    from scipy.linalg import lapack
-
     regularised = gram.astype(np.float64)
     regularised[np.diag_indices_from(gram)] += penalty
-    factor = lapack.dpotrf(regularised.T, overwrite_a=True)[0]
-    upper = lapack.dpotri(factor, overwrite_c=True)[0].astype(np.float32)
+    factor = scipy.linalg.lapack.dpotrf(regularised.T, overwrite_a=True)[0]
+    upper = scipy.linalg.lapack.dpotri(factor, overwrite_c=True)[0].astype(np.float32)
     inverse = upper + np.triu(upper, 1).T
     coefficients = (targets.T @ inverse).T
     for rows in held_out:

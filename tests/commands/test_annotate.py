@@ -19,7 +19,9 @@ from cmlmi_spark.cli.main import main
 try:
     main(sys.argv[1:])
 finally:
-    print(sorted({"pyspark", "py4j", "torch", "numba", "sklearn"} & set(sys.modules)))
+    # Each part of SciPy starts by importing the whole of NumPy, down to f2py.
+    slow = {"pyspark", "py4j", "torch", "numba", "sklearn", "skimage", "pandas", "numpy.f2py"}
+    print(sorted(slow & set(sys.modules)))
 """
 
 

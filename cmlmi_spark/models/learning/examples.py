@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy import sparse
+import scipy
 
 from cmlmi_spark.numerics.seeds import digest, scramble
 from cmlmi_spark.workspace.arrays import Arrays
@@ -23,7 +23,7 @@ class Examples:
     complete: np.ndarray
     """Whether a word that is not among its tags counts against the image."""
     folds: np.ndarray
-    marks: sparse.csr_array
+    marks: "scipy.sparse.csr_array"
     """(n_examples, n_words) of TAGGED and REJECTED."""
 
     def __len__(self) -> int:
@@ -54,7 +54,7 @@ class Examples:
     @classmethod
     def load(cls, arrays: Arrays) -> "Examples":
         parts = arrays["marks"], arrays["words"], arrays["starts"]
-        marks = sparse.csr_array(parts, shape=tuple(arrays["shape"]))
+        marks = scipy.sparse.csr_array(parts, shape=tuple(arrays["shape"]))
         return cls(arrays["contents"], arrays["complete"], arrays["folds"], marks)
 
 
@@ -95,9 +95,9 @@ def _shuffle_keys(names: Sequence[str], seed: int) -> np.ndarray:
 
 def incidence(
     lists: pa.ChunkedArray, rows: np.ndarray, words: Sequence[str], shape: tuple[int, int]
-) -> sparse.csr_array:
+) -> "scipy.sparse.csr_array":
     lists = lists.combine_chunks()
     columns = pc.index_in(lists.flatten(), pa.array(words, pa.string())).fill_null(-1).to_numpy()
     known = columns >= 0
     places = rows[pc.list_parent_indices(lists).to_numpy()[known]], columns[known]
-    return sparse.csr_array((np.ones(known.sum(), bool), places), shape=shape)
+    return scipy.sparse.csr_array((np.ones(known.sum(), bool), places), shape=shape)

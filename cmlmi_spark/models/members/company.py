@@ -1,7 +1,7 @@
 """A word is likelier where the words that usually accompany it are."""
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from cmlmi_spark.models.learning.examples import TAGGED
 from cmlmi_spark.models.learning.job import Job
@@ -14,7 +14,7 @@ FLOOR = 1e-3
 def fit_companions(job: Job, fit: int) -> None:
     """Each word's closest others, by the cosine between their sets of images."""
     tags = (job.examples.marks[job.examples.folds != fit][:, : job.n_learned] == TAGGED) * 1.0
-    scaled = tags @ sparse.diags_array(np.maximum(tags.sum(axis=0), 1) ** -0.5)
+    scaled = tags @ scipy.sparse.diags_array(np.maximum(tags.sum(axis=0), 1) ** -0.5)
     cosines = (scaled.T @ scaled).tocsr()
     cosines.sort_indices()
     companions = np.zeros((job.n_learned, N_COMPANIONS), np.int32)
@@ -30,8 +30,10 @@ def fit_companions(job: Job, fit: int) -> None:
 
 def company(weights: Arrays, scores: np.ndarray) -> np.ndarray:
     """scores: (n_images, n_words), roughly probabilities. Squared, only confident ones count."""
-    companions, closeness = weights["company.words"], weights["company.closeness"]
-    starts = np.arange(0, companions.size + 1, companions.shape[1])
-    shape = len(companions), len(companions)
-    matrix = sparse.csr_array((closeness.ravel(), companions.ravel(), starts), shape=shape)
-    return np.log((matrix @ np.square(scores.clip(0, 1)).T).T + np.float32(FLOOR))
+    confident = np.ascontiguousarray(np.square(scores.clip(0, 1)).T)
+    total = np.full(confident.shape, FLOOR, np.float32)
+    for words, closeness in zip(
+        weights["company.words"].T, weights["company.closeness"].T, strict=True
+    ):
+        total += closeness[:, None] * confident[words]
+    return np.log(total.T)

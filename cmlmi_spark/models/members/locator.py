@@ -8,7 +8,7 @@ any image is discounted: linear discriminant analysis, with one covariance for a
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from cmlmi_spark.features.registry import extractor
 from cmlmi_spark.models.learning.job import Job
@@ -48,7 +48,7 @@ def fit_locator(job: Job, views: Sequence[View], regions: np.ndarray) -> np.ndar
     """regions: (n_positives, n_regions, n_dimensions) points, which are centred on the pool."""
     rough = _discriminant(job, views, regions, regions.mean(axis=(0, 1)))
     # The second pass leans on the regions that the first one chose, and less on their background.
-    shares = softmax(FOCUS * (regions @ rough), axis=1)
+    shares = scipy.special.softmax(FOCUS * (regions @ rough), axis=1)
     return _discriminant(job, views, regions, np.tensordot(shares, regions, 2) / len(regions))
 
 

@@ -1,7 +1,7 @@
 """How like a word's nearest example an image is. A ridge averages that away for a varied word."""
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from cmlmi_spark.models.learning.examples import TAGGED
 from cmlmi_spark.models.learning.job import Job
@@ -11,9 +11,9 @@ from cmlmi_spark.workspace.arrays import Arrays
 def list_examples(job: Job, fit: int, n_landmarks: int) -> None:
     """Each word's examples among the landmarks. The list starts with a place that is none."""
     rows = np.arange(n_landmarks)
-    is_seen = sparse.diags_array((job.examples.folds[rows] != fit) * 1.0)
+    is_seen = scipy.sparse.diags_array((job.examples.folds[rows] != fit) * 1.0)
     tags = is_seen @ (job.examples.marks[rows][:, : job.n_learned] == TAGGED)
-    places = sparse.vstack([np.ones((1, job.n_learned)), tags], format="csc")
+    places = scipy.sparse.vstack([np.ones((1, job.n_learned)), tags], format="csc")
     places.eliminate_zeros()
     job.weights(fit).update({"nearest.places": places.indices, "nearest.starts": places.indptr})
 
