@@ -14,14 +14,13 @@ SECONDS_BETWEEN_LOOKS = 0.5
 
 @dataclass
 class Cost:
-    """Memory is the peak in GB, with mapped files; `together` counts shared pages once."""
+    """Memory is the peak in GB, with mapped files."""
 
     seconds: float = 0
     cpu_seconds: float = 0
     workers_cpu_seconds: float = 0
     driver: float = 0
     worker: float = 0
-    together: float = 0
     output: str = ""
 
 
@@ -36,11 +35,10 @@ def cost_of(*arguments: object) -> Cost:
             break
         except subprocess.TimeoutExpired:
             pass
-        driver = together = 0.0
+        driver = 0.0
         with suppress(psutil.Error):
             for process in [running, *running.children(recursive=True)]:
-                memory = process.memory_full_info()
-                together += memory.pss / GIGABYTE
+                memory = process.memory_info()
                 cpu_seconds[process.pid] = sum(process.cpu_times()[:2])
                 if process is running or process.name() == "java":
                     workers.discard(process.pid)  # The JVM starts as a shell script.
@@ -48,7 +46,7 @@ def cost_of(*arguments: object) -> Cost:
                 else:
                     workers.add(process.pid)
                     cost.worker = max(cost.worker, memory.rss / GIGABYTE)
-        cost.driver, cost.together = max(cost.driver, driver), max(cost.together, together)
+        cost.driver = max(cost.driver, driver)
     if running.returncode:
         sys.exit(f"cmlmi {arguments[0]} failed.")
     cost.seconds, cost.cpu_seconds = time.monotonic() - start, sum(cpu_seconds.values())

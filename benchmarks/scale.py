@@ -70,10 +70,10 @@ def large(folder: Path) -> None:
     costs = {"train": cost_of("train", "--labels", labels, *where, "--config", config, "--json")}
     costs["reindex"] = cost_of("reindex", *where)
     rows = [
-        [name, round(it.seconds), round(it.cpu_seconds), it.driver, it.worker, it.together]
+        [name, round(it.seconds), round(it.cpu_seconds), it.driver, it.worker]
         for name, it in costs.items()
     ]
-    header = ["Command", "Wall s", "CPU s", "Driver GB", "Largest worker GB", "All together GB"]
+    header = ["Command", "Wall s", "CPU s", "Driver GB", "Largest worker GB"]
     show("5,000 words on 100,000 images, with three folds", header, rows)
     result = json.loads(costs["train"].output)
     print(f"\nmAP {result['map']:.3f}, calibration error {result['calibration_error']:.3f}")
@@ -86,7 +86,7 @@ def cores(folder: Path) -> None:
         shutil.rmtree(workspace, ignore_errors=True)
         options = "-w", workspace, "--master", master
         cost_of("extract", corel / "images", *options, "--preset", "paper")
-        cost_of("train", "--labels", corel / "labels.csv", *options, "--top-words", 70)
+        cost_of("train", "--labels", corel / "labels.csv", *options)
         history = Workspace.at(str(workspace)).history()
         seconds.append([version.summary["seconds"][version.action] for version in history])
     rows = zip(("extract", "train"), *seconds, strict=True)
