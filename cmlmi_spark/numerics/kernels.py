@@ -1,6 +1,7 @@
 """The Gaussian kernel, and the Nystrom method that bounds its basis."""
 
 import numpy as np
+import scipy
 
 # Landmarks can be nearly identical, and float32 could not then invert their kernel.
 JITTER = 1e-3
@@ -15,6 +16,15 @@ def squared_distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.maximum(distances, 0, out=distances)
 
 
+def mutual_distances(products: np.ndarray) -> np.ndarray:
+    """The squared distances between some points, from their products with each other."""
+    norms = products.diagonal()
+    distances = products * -2
+    distances += norms[:, None]
+    distances += norms
+    return np.maximum(distances, 0, out=distances)
+
+
 def gaussian(distances: np.ndarray, gamma: float) -> np.ndarray:
     # The bound keeps denormal floats, which are slow, out of later products.
     exponents = np.maximum(distances * np.float32(-gamma), -40)
@@ -23,7 +33,6 @@ def gaussian(distances: np.ndarray, gamma: float) -> np.ndarray:
 
 def whitening(kernel: np.ndarray) -> np.ndarray:
     """Maps kernel values at the landmarks to coordinates whose products give the kernel back."""
-    from scipy.linalg import cholesky, lapack
-
-    upper = cholesky(kernel.astype(np.float64) + JITTER * np.eye(len(kernel)), overwrite_a=True)
-    return np.ascontiguousarray(lapack.dtrtri(upper, overwrite_c=True)[0], np.float32)
+    jittered = kernel.astype(np.float64) + JITTER * np.eye(len(kernel))
+    upper = scipy.linalg.cholesky(jittered, overwrite_a=True)
+    return np.ascontiguousarray(scipy.linalg.lapack.dtrtri(upper, overwrite_c=True)[0], np.float32)

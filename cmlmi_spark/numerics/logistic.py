@@ -7,6 +7,7 @@ from scipy.special import expit
 
 CHUNK = 2**15
 MOST_STEPS = 60
+THINNING = 16
 
 
 def fit_logistic(
@@ -33,7 +34,13 @@ def fit_logistic(
             hessian += matrix.T @ matrix
         return loss, gradient, hessian
 
+    def thinned(rows: slice) -> np.ndarray:
+        return design(slice(rows.start * THINNING, rows.stop * THINNING, THINNING))
+
     coefficients, share = prior.astype(np.float64), 1.0
+    if len(outcomes) > THINNING * CHUNK // 2:  # A sample takes most of the steps, and cheaply.
+        some = slice(None, None, THINNING)
+        coefficients = fit_logistic(thinned, outcomes[some], weights[some], prior, strength)
     loss, gradient, hessian = expand(coefficients)
     for _ in range(MOST_STEPS):
         step = np.linalg.solve(hessian, gradient)
@@ -58,7 +65,7 @@ def fit_corrections(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each group's factor and offset for its logits, with Gaussian priors about 1 and 0."""
     precisions = np.array(deviations) ** -2.0
-    gaps = np.zeros((n_groups, 2))
+    gaps, is_moving = np.zeros((n_groups, 2)), np.ones(n_groups, bool)
     for _ in range(MOST_STEPS):
         fitted = expit(logits * (1 + gaps[groups, 0]) + gaps[groups, 1])
         errors, curvatures = weights * (fitted - outcomes), weights * fitted * (1 - fitted)
@@ -66,8 +73,14 @@ def fit_corrections(
         sums = np.column_stack([np.bincount(groups, term, n_groups) for term in terms])
         hessians = sums[:, [[2, 3], [3, 4]]] + np.diag(precisions)
         steps = np.linalg.solve(hessians, (sums[:, :2] + precisions * gaps)[..., None])[..., 0]
+        steps[~is_moving] = 0
         # A bounded step stands in for a line search.
         gaps -= steps / np.maximum(np.abs(steps / (0.25, 1)).max(axis=1, keepdims=True), 1)
-        if np.abs(steps).max() < 1e-4:
+        is_moving &= np.abs(steps).max(axis=1) >= 1e-4
+        if not is_moving.any():
             break
+        if (rows := is_moving[groups]).mean() < 0.8:
+            logits, groups, outcomes, weights = (
+                it[rows] for it in (logits, groups, outcomes, weights)
+            )
     return 1 + gaps[:, 0], gaps[:, 1]

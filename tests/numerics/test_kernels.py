@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import rbf_kernel
 
-from cmlmi_spark.numerics.kernels import gaussian, squared_distances, whitening
+from cmlmi_spark.numerics.kernels import gaussian, mutual_distances, squared_distances, whitening
 
 
 @given(st.integers(0, 2**32), st.floats(0.01, 100))
@@ -14,6 +14,7 @@ def test_distances_and_the_kernel_equal_the_libraries(seed, gamma):
     distances = squared_distances(points, points[:5])
     assert distances.min() >= 0
     assert_allclose(distances, cdist(points, points[:5], "sqeuclidean"), atol=1e-12)
+    assert_allclose(mutual_distances(points @ points.T)[:, :5], distances, atol=1e-12)
     assert_allclose(gaussian(distances, gamma), rbf_kernel(points, points[:5], gamma), atol=1e-6)
 
 

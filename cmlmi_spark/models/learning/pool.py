@@ -10,7 +10,7 @@ from cmlmi_spark.models.basis import rooted
 from cmlmi_spark.models.learning.job import Job
 from cmlmi_spark.models.learning.parts import Part, Piece, divide, read_part
 from cmlmi_spark.models.learning.runner import Runner
-from cmlmi_spark.numerics.kernels import gaussian, squared_distances, whitening
+from cmlmi_spark.numerics.kernels import gaussian, mutual_distances, squared_distances, whitening
 from cmlmi_spark.numerics.seeds import generator
 from cmlmi_spark.workspace.arrays import read_bundle, write_bundle
 from cmlmi_spark.workspace.feature_store import View
@@ -64,14 +64,15 @@ def _prepare_images(job: Job, view: View, points: np.ndarray) -> None:
     n_landmarks = min(settings.landmarks, len(points))
     job.basis.arrays[f"{view}.landmarks"] = points[:n_landmarks]
     job.pool[f"{view}.points"] = points
-    gram = gaussian(squared_distances(points, points), settings.gamma)
+    products = points @ points.T
+    gram = gaussian(mutual_distances(products), settings.gamma)
     if len(job.examples) > n_landmarks:
         root = whitening(gram[:n_landmarks, :n_landmarks])
         job.pool[f"{view}.inverse"] = inverse = root @ root.T
         others = gram[n_landmarks:, :n_landmarks]
         job.pool[f"{view}.expansions"] = expansions = others @ inverse
         gram[n_landmarks:, n_landmarks:] = expansions @ others.T
-    gram += settings.linear_weight * (points @ points.T) + 1
+    gram += settings.linear_weight * products + 1
     job.pool[f"{view}.gram"] = gram
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from cmlmi_spark.models.learning.examples import REJECTED, TAGGED
 from cmlmi_spark.models.learning.job import Job
@@ -65,7 +65,7 @@ def train_words(
     job.work.delete(learner.name)
 
 
-def _chosen_examples(job: Job) -> sparse.csc_array:
+def _chosen_examples(job: Job) -> "scipy.sparse.csc_array":
     """Each word's first positives and first rejections, up to the cap."""
     marks = job.examples.marks[:, : job.n_learned].tocsc()
     marks.sort_indices()
@@ -78,11 +78,11 @@ def _chosen_examples(job: Job) -> sparse.csc_array:
 
 
 def _group_words(counts: np.ndarray) -> list[range]:
-    """Runs of words; a small vocabulary gets small runs, so that every core has some."""
-    most_words = min(max(len(counts) // 32, 1), MOST_WORDS_A_GROUP)
+    """Runs of words: enough for every core, and shorter at the end so that all finish together."""
     starts, n_examples = [0], 0
     for word, count in enumerate(counts):
-        is_full = word - starts[-1] == most_words or n_examples + count > MOST_EXAMPLES_A_GROUP
+        most_words = max(min(len(counts) // 32, (len(counts) - word) // 8, MOST_WORDS_A_GROUP), 1)
+        is_full = word - starts[-1] >= most_words or n_examples + count > MOST_EXAMPLES_A_GROUP
         if is_full and word > starts[-1]:
             starts.append(word)
             n_examples = 0

@@ -14,7 +14,7 @@ from cmlmi_spark.models.learning.runner import Runner
 from cmlmi_spark.models.members.company import company, fit_companions
 from cmlmi_spark.models.members.member import Evidence, Member
 from cmlmi_spark.models.members.nearest import list_examples, nearest
-from cmlmi_spark.numerics.kernels import gaussian, squared_distances, whitening
+from cmlmi_spark.numerics.kernels import gaussian, mutual_distances, squared_distances, whitening
 from cmlmi_spark.numerics.ridge import dual_ridge_by_fold, solve_ridge
 from cmlmi_spark.settings.features import FeatureSettings
 from cmlmi_spark.workspace.arrays import Arrays, read_bundle, write_bundle
@@ -109,8 +109,10 @@ def _joint(points: Sequence[np.ndarray]) -> np.ndarray:
 def _fit_exactly(job: Job, name: str, views: list[View]) -> None:
     points = _joint([job.basis.landmarks(view) for view in views])
     linear_weight = job.settings.ridge.linear_weight
-    gram = gaussian(squared_distances(points, points), job.basis.gamma)
-    gram += linear_weight * (points @ points.T) + 1
+    products = points @ points.T
+    gram = gaussian(mutual_distances(products), job.basis.gamma)
+    gram += linear_weight * products + 1
+    del products
     rows = np.arange(len(points))
     held_out = [np.flatnonzero(job.examples.folds[rows] == fit) for fit in job.fits]
     solutions = dual_ridge_by_fold(gram, _targets(job, rows), job.settings.ridge.penalty, held_out)
