@@ -100,25 +100,24 @@ def least_seconds(job: Callable[[], object], repeats: int = 7) -> float:
 
 def measure_photo(folder: Path) -> tuple[float, float, float]:
     """Seconds for the photo's features, its bare decode at 1/8, and a thumbnail's features."""
-    from cmlmi_spark.features.extraction import extract_files
+    from cmlmi_spark.features.extraction import decode, extract_features
 
     write_photo(folder)
-    root, settings = Folder.at(folder), load_settings(None, {}).features
+    settings = load_settings(None, {}).features
 
-    def decode() -> None:
+    def bare_decode() -> None:
         with Image.open(folder / "photo.jpg") as photo:
             photo.draft("RGB", THUMBNAIL_SIZE)
             photo.load()
 
     def extract(name: str) -> None:
-        _, skipped = extract_files(root, [name], settings)
-        assert not skipped
+        extract_features([decode((folder / name).read_bytes(), settings)], settings)
 
     extract("thumbnail.jpg")  # Loads the libraries whose threads are limited next.
     with threadpool_limits(1):  # As in a Spark task; idle threads would spin and count as CPU.
         return (
             least_seconds(lambda: extract("photo.jpg")),
-            least_seconds(decode),
+            least_seconds(bare_decode),
             least_seconds(lambda: extract("thumbnail.jpg")),
         )
 

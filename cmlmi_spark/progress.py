@@ -3,8 +3,12 @@
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 log = logging.getLogger("cmlmi")
 
@@ -22,6 +26,16 @@ def progress(title: str) -> Iterator[Report]:
     with _bar(title) if on_terminal else _lines(title) as report:
         yield report
     log.info("%s: done in %.1f s", title, time.monotonic() - start)
+
+
+def run_here(title: str, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """`function` of each item, as one stage in this process."""
+    results = []
+    with progress(title) as report:
+        for item in items:
+            results.append(function(item))
+            report(len(results), len(items))
+    return results
 
 
 @contextmanager

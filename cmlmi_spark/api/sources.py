@@ -9,9 +9,9 @@ from typing import TypeAlias
 from PIL import ExifTags, Image, ImageFile
 
 from cmlmi_spark.collection.decoding import FORMATS, UnreadableImage
+from cmlmi_spark.collection.files import with_retries
 from cmlmi_spark.collection.listing import read_image
 from cmlmi_spark.errors import InputError
-from cmlmi_spark.index.batches import with_retries
 from cmlmi_spark.storage import Folder
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image

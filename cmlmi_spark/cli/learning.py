@@ -44,17 +44,6 @@ training_options = options.together(
 )
 
 
-def overrides(given: dict[str, Any]) -> dict[str, Any]:
-    """The command line's options, nested as the settings are."""
-    sections = {
-        "training": ("model", "top_words", "seed"),
-        "labels": ("image_column", "tags_column", "tag_separator", "keep_case", "synonyms"),
-        "spark": ("master",),
-    }
-    nested = {part: {name: given.get(name) for name in names} for part, names in sections.items()}
-    return {"preset": given.get("preset"), **nested}
-
-
 def print_evaluation(evaluation: dict[str, Any], as_json: bool, per_word: bool = False) -> None:
     # The top images are stored for the report.
     words = [{key: it[key] for key in it if key != "top"} for it in evaluation["per_word"]]

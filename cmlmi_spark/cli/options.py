@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+from cmlmi_spark.cli.values import Count, Fraction
+
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
@@ -62,3 +64,44 @@ allow_deletions = click.option(
     is_flag=True,
     help="Go on although many images have vanished from the folder.",
 )
+
+
+tag_choice = together(
+    click.option(
+        "--top",
+        type=Count(),
+        metavar="K|all",
+        help="At most this many words an image.  [default: 5, or all with --precision]",
+    ),
+    click.option(
+        "--min-probability",
+        type=Fraction(0, 1),
+        default=0.0,
+        metavar="P",
+        help="Only words at least this likely.",
+    ),
+    click.option(
+        "--precision",
+        type=Fraction(0, 1, min_open=True),
+        metavar="P",
+        help="Only tags that are right about this often; an image may get none.",
+    ),
+    click.option(
+        "--rank",
+        type=click.Choice(["likely", "distinctive"]),
+        default="likely",
+        show_default=True,
+        help="'distinctive' favours words that are likelier here than in general.",
+    ),
+)
+
+
+def overrides(given: dict[str, Any]) -> dict[str, Any]:
+    """The command line's options, nested as the settings are."""
+    sections = {
+        "training": ("model", "top_words", "seed"),
+        "labels": ("image_column", "tags_column", "tag_separator", "keep_case", "synonyms"),
+        "spark": ("master",),
+    }
+    nested = {part: {name: given.get(name) for name in names} for part, names in sections.items()}
+    return {"preset": given.get("preset"), **nested}

@@ -22,7 +22,7 @@ from cmlmi_spark.collection.names import (
 from cmlmi_spark.errors import CmlmiError, InputError
 from cmlmi_spark.storage import Folder
 
-FILES = pa.schema(
+LISTING = pa.schema(
     [
         ("image", pa.string()),
         ("size", pa.int64()),
@@ -36,7 +36,7 @@ Entry = tuple[str, tuple[int, int] | None]
 
 
 def list_folder(root: Folder, subfolder: str = "") -> tuple[pa.Table, list[str]]:
-    """One folder's images (as FILES) and its subfolders, both sorted and relative to `root`."""
+    """One folder's images (as LISTING) and its subfolders, both sorted and relative to `root`."""
     try:
         entries = sorted((_local_entries if root.is_local else _remote_entries)(root, subfolder))
     except OSError as error:
@@ -49,12 +49,14 @@ def list_folder(root: Folder, subfolder: str = "") -> tuple[pa.Table, list[str]]
         raise CmlmiError(f"Cannot list the folder {place} ({error}). Try again.") from error
     prefix = posixpath.join(subfolder, "")
     files = [(prefix + name, *facts, None) for name, facts in entries if facts]
-    table = pa.table(list(zip(*files, strict=True)), FILES.names) if files else FILES.empty_table()
-    return table.cast(FILES), [prefix + name for name, facts in entries if not facts]
+    table = (
+        pa.table(list(zip(*files, strict=True)), LISTING.names) if files else LISTING.empty_table()
+    )
+    return table.cast(LISTING), [prefix + name for name, facts in entries if not facts]
 
 
 def list_images(root: Folder, subfolder: str = "") -> pa.Table:
-    """Every image below a folder (as FILES), sorted by name."""
+    """Every image below a folder (as LISTING), sorted by name."""
     tables, pending = [], [subfolder]
     while pending:
         files, subfolders = list_folder(root, pending.pop())

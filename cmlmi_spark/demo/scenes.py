@@ -9,9 +9,7 @@ from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 from cmlmi_spark.collection.spreadsheet import write_csv
 from cmlmi_spark.demo import cutouts
-
-Box = tuple[float, float, float, float]
-"""Left, top, right and bottom, in fractions of the image."""
+from cmlmi_spark.features.regions import Box
 
 USUAL_OBJECTS = {
     "brick": ("cat", "coffee", "motorcycle"),

@@ -14,7 +14,7 @@ from cmlmi_spark.export.records import Action
 from cmlmi_spark.index.changes import changes_between
 from cmlmi_spark.index.reader import Index, IndexedImage
 from cmlmi_spark.models.tagging import TagChoice
-from cmlmi_spark.progress import log, progress
+from cmlmi_spark.progress import log
 from cmlmi_spark.workspace.tables import read_table
 
 T = TypeVar("T")
@@ -74,15 +74,6 @@ def plan_shares(index: Index, choice: TagChoice, since: int | None) -> list[Shar
         if len(names := files["image"].filter(pc.equal(files["segment"], segment.name))):
             shares.append(Upserts(index, choice, part, names.combine_chunks()))
     return shares
-
-
-def run_here(title: str, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    results = []
-    with progress(title) as report:
-        for item in items:
-            results.append(function(item))
-            report(len(results), len(items))
-    return results
 
 
 def _older_index(index: Index, since: int | None) -> Index | None:

@@ -17,7 +17,7 @@ from cmlmi_spark.settings.features import FeatureSettings
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.workspace.catalogue import read_catalogue
 from cmlmi_spark.workspace.feature_store import FeatureStore
-from cmlmi_spark.workspace.jobs import GC, Job, announced_jobs
+from cmlmi_spark.workspace.jobs import GC, Announcement, announced_jobs
 from cmlmi_spark.workspace.receipts import Receipts
 from cmlmi_spark.workspace.versions import Version, Workspace, commit_name
 
@@ -44,7 +44,7 @@ class Garbage:
     names: list[str] = field(default_factory=list)
     """Files and folders, in an order that leaves the workspace sound if removal is cut short."""
     n_bytes: int = 0
-    running: list[Job] = field(default_factory=list)
+    running: list[Announcement] = field(default_factory=list)
     """The jobs that kept anything from being removed."""
 
 

@@ -2,8 +2,8 @@
 
 from pyspark.sql import SparkSession
 
+from cmlmi_spark.collection.guards import check_collection
 from cmlmi_spark.features.registry import pinned
-from cmlmi_spark.index.guards import check_collection
 from cmlmi_spark.settings import Settings
 from cmlmi_spark.spark.labels import labelled_images, labels_for
 from cmlmi_spark.spark.listing import list_collection

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 
+from cmlmi_spark.collection.files import with_retries
 from cmlmi_spark.collection.keywords import read_keywords
 from cmlmi_spark.collection.labels import (
     labels_from_folders,
@@ -15,7 +16,6 @@ from cmlmi_spark.collection.labels import (
     read_labels,
 )
 from cmlmi_spark.errors import InputError
-from cmlmi_spark.index.batches import with_retries
 from cmlmi_spark.settings.labels import LabelSettings
 from cmlmi_spark.spark.tasks import run_tasks
 from cmlmi_spark.storage import Folder

@@ -5,7 +5,7 @@ from functools import partial
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from cmlmi_spark.collection.listing import FILES, list_folder
+from cmlmi_spark.collection.listing import LISTING, list_folder
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.spark.tasks import run_tasks
 from cmlmi_spark.storage import Folder
@@ -17,7 +17,7 @@ DEEPER_FOLDERS_PER_TASK = 500
 
 
 def list_collection(spark: SparkSession, root: Folder) -> pa.Table:
-    """Every image below `root` (as FILES), sorted by name."""
+    """Every image below `root` (as LISTING), sorted by name."""
     files, pending = list_folder(root)
     tables = [files]
     while pending:
@@ -49,4 +49,4 @@ def _list_unless_deleted(root: Folder, subfolder: str) -> tuple[pa.Table, list[s
         parent = subfolder.rpartition("/")[0]
         if not subfolder or subfolder in _list_unless_deleted(root, parent)[1]:
             raise
-        return FILES.empty_table(), []
+        return LISTING.empty_table(), []

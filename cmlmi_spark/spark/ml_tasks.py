@@ -6,14 +6,13 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from PIL import Image
 
 from cmlmi_spark.api.sources import file_bytes
 from cmlmi_spark.api.tagger import tag_sources
 from cmlmi_spark.collection.decoding import UnreadableImage
-from cmlmi_spark.features.extraction import PICTURES_AT_ONCE, decode, extract_features
+from cmlmi_spark.features.extraction import decode, extract_features
 from cmlmi_spark.features.registry import shard_size
 from cmlmi_spark.models.model import Model
 from cmlmi_spark.models.tagging import TagChoice
@@ -78,13 +77,8 @@ def _extract_shard(
                 contents.append(content)
                 yield image
 
-    images, parts = unseen_images(), []
-    while chunk := list(islice(images, PICTURES_AT_ONCE)):
-        parts.append(extract_features(chunk, settings))
-    if parts:
-        store.write(
-            contents, {view: np.concatenate([it[view] for it in parts]) for view in parts[0]}
-        )
+    if features := extract_features(unseen_images(), settings):
+        store.write(contents, features)
     return extracted
 
 

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 
+from cmlmi_spark.collection.guards import check_collection
 from cmlmi_spark.features.registry import feature_store
-from cmlmi_spark.index.guards import check_collection
 from cmlmi_spark.index.manifest import FILES, Manifest, Segment
 from cmlmi_spark.index.people import PEOPLE, correct, follow, retrain
 from cmlmi_spark.index.tables import files_table, write_tables

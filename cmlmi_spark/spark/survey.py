@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 
+from cmlmi_spark.collection.guards import check_catalogue, check_listing, no_images
 from cmlmi_spark.errors import InputError
+from cmlmi_spark.features.batches import BatchResult, extract_batch, plan_batches
 from cmlmi_spark.features.registry import feature_store, shard_size
-from cmlmi_spark.index.batches import BatchResult, extract_batch, plan_batches
-from cmlmi_spark.index.guards import check_catalogue, check_listing, no_images
 from cmlmi_spark.progress import log
 from cmlmi_spark.settings.features import FeatureSettings
 from cmlmi_spark.settings.index import IndexSettings

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from cmlmi_spark.collection.guards import check_collection
 from cmlmi_spark.features.registry import pinned
-from cmlmi_spark.index.guards import check_collection
 from cmlmi_spark.models.training import check_trainable
 from cmlmi_spark.progress import quietly
 from cmlmi_spark.settings import Settings

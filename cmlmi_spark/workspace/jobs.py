@@ -23,7 +23,7 @@ SECONDS_BETWEEN_BEATS = 30
 SECONDS_UNTIL_DEAD = 600
 
 
-class Job(NamedTuple):
+class Announcement(NamedTuple):
     name: str
     action: str
     host: str
@@ -53,7 +53,7 @@ def announce(folder: Folder, action: str) -> Iterator[None]:
                     os.rmdir(folder.path(subfolder))
 
 
-def announced_jobs(folder: Folder) -> list[Job]:
+def announced_jobs(folder: Folder) -> list[Announcement]:
     jobs = []
     for entry in folder.entries("running"):
         if entry.base_name.endswith(".json"):
@@ -61,7 +61,7 @@ def announced_jobs(folder: Folder) -> list[Job]:
             with suppress(FileNotFoundError):  # It has just finished.
                 facts = folder.read_json(name)
                 is_alive = _is_alive(facts, time.time() - entry.mtime_ns / 1e9)
-                jobs.append(Job(name, facts["action"], facts["host"], is_alive))
+                jobs.append(Announcement(name, facts["action"], facts["host"], is_alive))
     return jobs
 
 

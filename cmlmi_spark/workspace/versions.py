@@ -93,6 +93,11 @@ class Workspace:
             raise InputError(f"{self.folder} has no model yet: run 'cmlmi train' first.")
         return self.folder.child(version.model)
 
+    def candidate_folder(self, version: Version) -> Folder:
+        if not version.candidate:
+            raise InputError("No model awaits promotion: 'cmlmi train --no-promote' makes one.")
+        return self.folder.child(version.candidate)
+
     def running(self, action: str) -> AbstractContextManager[None]:
         """Enclose all of a job that writes here, from before it reads a version: gc then waits."""
         self.latest()  # Write nothing into a workspace that this release cannot read.

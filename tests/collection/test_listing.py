@@ -7,7 +7,7 @@ import pytest
 
 from cmlmi_spark.collection import listing
 from cmlmi_spark.collection.decoding import UnreadableImage
-from cmlmi_spark.collection.listing import FILES, list_folder, list_images, read_image
+from cmlmi_spark.collection.listing import LISTING, list_folder, list_images, read_image
 from cmlmi_spark.errors import CmlmiError, InputError
 from cmlmi_spark.storage import Folder
 
@@ -70,7 +70,7 @@ def test_one_folder_gives_its_files_and_subfolders(tmp_path):
     root = fill(tmp_path, "zoo/a.jpg", "zoo/cats.jpg/b.jpg", "c.jpg")
     os.utime(tmp_path / "zoo/a.jpg", ns=(0, 1_234_567_891))
     files, subfolders = list_folder(root, "zoo")
-    assert files.schema == FILES
+    assert files.schema == LISTING
     assert files.to_pylist() == [
         {"image": "zoo/a.jpg", "size": 9, "modified_ns": 1_234_567_891, "etag": None}
     ]

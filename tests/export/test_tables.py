@@ -10,7 +10,7 @@ import pytest
 
 from cmlmi_spark.export import tables
 from cmlmi_spark.export.destinations import Parts
-from cmlmi_spark.export.shares import run_here
+from cmlmi_spark.progress import run_here
 from cmlmi_spark.storage import Folder
 from tests.export.shelf import AWKWARD_NAMES, AWKWARD_WORDS, BOX, Shelf, awkward, picture, zoo
 

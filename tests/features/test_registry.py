@@ -2,15 +2,12 @@ import dataclasses
 import importlib.util
 
 import pytest
-from PIL import Image
 
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.features import colour
-from cmlmi_spark.features.extraction import extract_files
 from cmlmi_spark.features.registry import feature_store, pinned, views
 from cmlmi_spark.settings.features import FeatureSettings
 from cmlmi_spark.storage import Folder
-from cmlmi_spark.workspace.feature_store import View
 
 
 def key(extractors, **others):
@@ -72,15 +69,3 @@ def test_without_the_extra_only_networks_fail_and_say_how_to_install_it(monkeypa
     assert pinned(FeatureSettings(extractors=["colour"])).extractors == ("colour",)
     with pytest.raises(InputError, match=r"pip install .*\[deep\]"):
         pinned(FeatureSettings(extractors=["dinov2"]))
-
-
-def test_an_unreadable_file_gets_a_reason_and_the_others_keep_their_order(tmp_path):
-    for name in ("black", "white"):
-        Image.new("RGB", (20, 20), name).save(tmp_path / f"{name}.png")
-    (tmp_path / "broken.png").write_bytes(b"not an image")
-    names = ["white.png", "broken.png", "black.png"]
-    settings = FeatureSettings(extractors=["colour"])
-    features, skipped = extract_files(Folder.at(str(tmp_path)), names, settings)
-    assert features[View("colour", 1)][:, 0].argmax(axis=1).tolist() == [4095, 0]
-    assert list(skipped) == ["broken.png"]
-    assert skipped["broken.png"]

@@ -10,14 +10,13 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from cmlmi_spark.features.extraction import extract_files
+from cmlmi_spark.features.extraction import decode, extract_features
 from cmlmi_spark.features.regions import BOXES
 from cmlmi_spark.index.reader import Index
 from cmlmi_spark.settings import load_settings
 from cmlmi_spark.spark.extraction import extract
 from cmlmi_spark.spark.labels import collect_labels
 from cmlmi_spark.spark.reindex import reindex
-from cmlmi_spark.storage import Folder
 from cmlmi_spark.workspace.feature_store import View
 from cmlmi_spark.workspace.labels import write_labels
 from cmlmi_spark.workspace.tables import write_table
@@ -135,11 +134,16 @@ class Library:
         parts = (index.read_part(part, batch_size=3) for part in range(index.n_parts))
         return {it.image: it for part in parts for batch in part for it in batch}
 
+    def features_of(self, names):
+        settings = self.settings.features
+        images = (decode((self.images / name).read_bytes(), settings) for name in names)
+        return extract_features(images, settings)
+
     def kept_probabilities(self):
         """What the index should hold of the current model, computed straight from the files."""
         model = DiceModel(self.workspace.model_folder(self.workspace.current()))
         names = self.names()
-        features, _ = extract_files(Folder.at(self.images), names, self.settings.features)
+        features = self.features_of(names)
         return {
             name: {
                 word: float(value)

@@ -6,9 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from cmlmi_spark.errors import InputError
-from cmlmi_spark.features.extraction import extract_files
+from cmlmi_spark.features.batches import SMALLEST_BATCH, plan_batches
 from cmlmi_spark.features.registry import feature_store
-from cmlmi_spark.index.batches import SMALLEST_BATCH, plan_batches
 from cmlmi_spark.spark import listing
 from cmlmi_spark.spark.labels import collect_labels
 from cmlmi_spark.storage import Folder
@@ -37,7 +36,7 @@ def test_stores_each_content_once_and_each_failure_as_a_row(library, caplog):
     assert sum(len(pq.read_table(it.path)) for it in store.folder.entries("_shards")) == 20
     shards = dict(zip(*store.contents().to_pydict().values(), strict=True))
     content = rows["copies/7.png"]["content"]
-    expected, _ = extract_files(Folder.at(library.images), ["07.png"], library.settings.features)
+    expected = library.features_of(["07.png"])
     for view, array in store.read(shards[content], [content], expected).items():
         np.testing.assert_array_equal(array, expected[view])
 

@@ -6,7 +6,8 @@ from itertools import count
 import pytest
 
 from cmlmi_spark.errors import CmlmiError
-from cmlmi_spark.index import batches, scoring
+from cmlmi_spark.features import batches
+from cmlmi_spark.index import scoring
 from tests.index.interference import failing_write, meanwhile, nth
 
 LABELS = [{"image": "00.png", "tags": ["sky"]}]

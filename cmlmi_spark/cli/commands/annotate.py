@@ -7,7 +7,6 @@ import click
 
 from cmlmi_spark.cli import options
 from cmlmi_spark.cli.output import print_csv, print_json, print_table
-from cmlmi_spark.cli.tag_options import most_tags, tag_choice
 
 if TYPE_CHECKING:
     from cmlmi_spark.models.tagging import Tag
@@ -18,11 +17,9 @@ COLUMNS = ["image", "word", "probability", "box", "note"]
 @click.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @options.workspace
-@tag_choice
+@options.tag_choice
 @options.output_format
-def command(
-    paths: tuple[str, ...], location: str, top: int | str | None, output_format: str, **choice: Any
-) -> None:
+def command(paths: tuple[str, ...], location: str, output_format: str, **choice: Any) -> None:
     """Tag files, or whole folders, with the current model.
 
     A box is the region that gave the evidence: left, top, right and bottom, in fractions.
@@ -32,16 +29,14 @@ def command(
       cmlmi annotate photo.jpg -w workspace
       cmlmi annotate inbox/ -w workspace --precision 0.8 --format jsonl
     """
+    from cmlmi_spark.api.options import tag_choice
     from cmlmi_spark.models.annotation import annotate, find_files
     from cmlmi_spark.models.model import load_model
-    from cmlmi_spark.models.tagging import TagChoice
     from cmlmi_spark.workspace.versions import Workspace
 
     workspace = Workspace.at(location)
     model = load_model(workspace.model_folder(workspace.current()))
-    tagged = annotate(
-        model, find_files(paths), TagChoice(most_tags(top, choice["precision"]), **choice)
-    )
+    tagged = annotate(model, find_files(paths), tag_choice(**choice))
     if output_format == "jsonl":
         for image, tags in tagged:
             print_json({"image": image, "tags": [_as_json(tag) for tag in tags]})

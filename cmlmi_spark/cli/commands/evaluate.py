@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from cmlmi_spark.cli import options
-from cmlmi_spark.cli.learning import overrides, print_evaluation
+from cmlmi_spark.cli.learning import print_evaluation
 
 
 @click.command()
@@ -35,18 +35,12 @@ def command(
       cmlmi evaluate -w workspace --per-word
       cmlmi evaluate -w workspace --labels checked.csv --json
     """
-    from cmlmi_spark.errors import InputError
     from cmlmi_spark.settings import load_settings
     from cmlmi_spark.workspace.versions import Workspace
 
     workspace = Workspace.at(location)
     version = workspace.current()
-    if not candidate:
-        folder = workspace.model_folder(version)
-    elif version.candidate:
-        folder = workspace.folder.child(version.candidate)
-    else:
-        raise InputError("No model awaits promotion: 'cmlmi train --no-promote' makes one.")
+    folder = workspace.candidate_folder(version) if candidate else workspace.model_folder(version)
     if labels is None:
         print_evaluation(folder.read_json("evaluation.json"), as_json, per_word)
         return
@@ -55,7 +49,7 @@ def command(
     from cmlmi_spark.spark.session import spark_session
     from cmlmi_spark.spark.training import evaluate
 
-    settings = load_settings(config, overrides(given), version.extraction)
+    settings = load_settings(config, options.overrides(given), version.extraction)
     check_labels(labels)
     with spark_session(settings.spark) as spark:
         print_evaluation(evaluate(spark, workspace, folder, labels, settings), as_json, per_word)

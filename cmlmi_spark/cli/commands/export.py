@@ -6,9 +6,8 @@ import click
 
 from cmlmi_spark.cli import options
 from cmlmi_spark.cli.output import print_json
-from cmlmi_spark.cli.tag_options import most_tags, tag_choice
 from cmlmi_spark.errors import InputError
-from cmlmi_spark.progress import log
+from cmlmi_spark.progress import log, run_here
 
 if TYPE_CHECKING:
     from cmlmi_spark.export.destinations import Destination
@@ -25,7 +24,7 @@ TABLES = ("csv", "jsonl", "parquet")
     type=click.Choice([*TABLES, "xmp"]),
     help="The default is TARGET's extension, or csv on standard output.",
 )
-@tag_choice
+@options.tag_choice
 @click.option(
     "--since",
     type=click.IntRange(min=0),
@@ -46,7 +45,6 @@ def command(
     target: str | None,
     location: str,
     output_format: str | None,
-    top: int | str | None,
     since: int | None,
     sidecar_name: str | None,
     overwrite: bool,
@@ -68,11 +66,11 @@ def command(
       cmlmi export changes.jsonl -w workspace --since 7 --json
       cmlmi export s3://bucket/tags -w workspace --format parquet --spark
     """
+    from cmlmi_spark.api.options import tag_choice
     from cmlmi_spark.export.job import kept_from_gc, summarise
-    from cmlmi_spark.export.shares import plan_shares, run_here
+    from cmlmi_spark.export.shares import plan_shares
     from cmlmi_spark.export.sidecars import Sidecars
     from cmlmi_spark.index.reader import Index
-    from cmlmi_spark.models.tagging import TagChoice
     from cmlmi_spark.settings import load_settings
     from cmlmi_spark.storage import Folder
     from cmlmi_spark.workspace.versions import Workspace
@@ -90,7 +88,7 @@ def command(
             destination = Sidecars(index, root, short_names=sidecar_name == "a.xmp")
         else:
             destination = _table(target, output_format, on_spark, overwrite, as_json)
-        shares = plan_shares(index, TagChoice(most_tags(top, choice["precision"]), **choice), since)
+        shares = plan_shares(index, tag_choice(**choice), since)
         if on_spark:
             from cmlmi_spark.spark.export import export
             from cmlmi_spark.spark.session import spark_session

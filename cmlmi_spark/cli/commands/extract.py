@@ -20,13 +20,11 @@ from cmlmi_spark.cli import options
 def command(
     images: str,
     location: str,
-    preset: str | None,
     labels: str | None,
     allow_deletions: bool,
-    master: str | None,
     config: str | None,
     as_json: bool,
-    **label_reading: Any,
+    **given: Any,
 ) -> None:
     """Compute the features of the images that lack them.
 
@@ -38,7 +36,7 @@ def command(
       cmlmi extract photos/ -w workspace --preset deep --labels labels.csv
     """
     from cmlmi_spark.cli.summaries import print_summary
-    from cmlmi_spark.index.guards import check_collection
+    from cmlmi_spark.collection.guards import check_collection
     from cmlmi_spark.settings import load_settings
     from cmlmi_spark.spark.extraction import extract
     from cmlmi_spark.spark.labels import check_labels
@@ -48,8 +46,7 @@ def command(
     workspace = Workspace.at(location)
     check_collection(images, workspace, allow_deletions)
     check_labels(labels)
-    overrides = {"preset": preset, "labels": label_reading, "spark": {"master": master}}
-    settings = load_settings(config, overrides, workspace.latest().extraction)
+    settings = load_settings(config, options.overrides(given), workspace.latest().extraction)
     with spark_session(settings.spark) as spark:
         version = extract(
             spark, workspace, images, settings, labels=labels, allow_deletions=allow_deletions

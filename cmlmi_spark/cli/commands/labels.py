@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,7 +12,7 @@ import click
 from cmlmi_spark.cli import options
 from cmlmi_spark.cli.output import print_csv, print_json, print_table
 from cmlmi_spark.errors import InputError
-from cmlmi_spark.progress import progress
+from cmlmi_spark.progress import run_here
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -60,30 +61,21 @@ def command(
 
 def _labels_of(root: Folder, source: str, settings: LabelSettings) -> pa.Table:
     from cmlmi_spark.collection import labels as sources
+    from cmlmi_spark.collection.keywords import read_keywords
     from cmlmi_spark.collection.labels.review import warn_of_copies_across_split
     from cmlmi_spark.collection.listing import list_images
 
     files = list_images(root)
     if source == "embedded":
         images = files["image"].to_pylist()
-        labels = sources.labels_from_keywords(images, _keywords(root, images), settings)
+        keywords = run_here("Reading keywords", partial(read_keywords, root), images)
+        labels = sources.labels_from_keywords(images, keywords, settings)
     elif source == "folders":
         labels = sources.labels_from_folders(files["image"], settings)
     else:
         labels = sources.match_labels(sources.read_labels(source, settings), files["image"], root)
     warn_of_copies_across_split(labels, files, root)
     return labels
-
-
-def _keywords(root: Folder, images: list[str]) -> list[list[str]]:
-    from cmlmi_spark.collection.keywords import read_keywords
-
-    keywords = []
-    with progress("Reading keywords") as report:
-        for image in images:
-            keywords.append(read_keywords(root, image))
-            report(len(keywords), len(images))
-    return keywords
 
 
 def _print(labels: pa.Table, output_format: str) -> None:

@@ -21,10 +21,9 @@ def command(
     location: str,
     labels: str | None,
     allow_deletions: bool,
-    master: str | None,
     config: str | None,
     as_json: bool,
-    **label_reading: Any,
+    **given: Any,
 ) -> None:
     """Bring the index up to date with the folder and the model.
 
@@ -47,8 +46,7 @@ def command(
     workspace = Workspace.at(location)
     check_reindex(workspace, images, allow_deletions)
     check_labels(labels)
-    overrides = {"labels": label_reading, "spark": {"master": master}}
-    settings = load_settings(config, overrides, workspace.current().extraction)
+    settings = load_settings(config, options.overrides(given), workspace.current().extraction)
     with spark_session(settings.spark) as spark:
         version = reindex(
             spark, workspace, settings, images, labels=labels, allow_deletions=allow_deletions

@@ -28,12 +28,7 @@ def command(target: str, location: str, candidate: bool) -> None:
         raise InputError(f"The report is a web page: end {target} in .html.")
     workspace = Workspace.at(location)
     version = workspace.current()
-    if not candidate:
-        model = workspace.model_folder(version)
-    elif version.candidate:
-        model = workspace.folder.child(version.candidate)
-    else:
-        raise InputError("No model awaits promotion: 'cmlmi train --no-promote' makes one.")
+    model = workspace.candidate_folder(version) if candidate else workspace.model_folder(version)
     with TargetFile.at(target, overwrite=True).writing() as file:
         file.write(render_report(workspace, version, model).encode())
     print(target)

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from cmlmi_spark.cli import options
-from cmlmi_spark.cli.learning import overrides, print_evaluation, training_options
+from cmlmi_spark.cli.learning import print_evaluation, training_options
 
 
 @click.command()
@@ -37,6 +37,6 @@ def command(
     from cmlmi_spark.workspace.versions import Workspace
 
     workspace = Workspace.at(location)
-    settings = load_settings(config, overrides(given), workspace.latest().extraction)
+    settings = load_settings(config, options.overrides(given), workspace.latest().extraction)
     words = read_vocabulary(vocabulary) if vocabulary else []
     print_evaluation(run(workspace, images, labels, settings, words, allow_deletions), as_json)

@@ -1,19 +1,10 @@
 """`cmlmi search`"""
 
-import math
-
 import click
 
 from cmlmi_spark.cli import options
+from cmlmi_spark.cli.values import Count, Fraction
 from cmlmi_spark.progress import log
-
-
-def _limit(context: click.Context, option: click.Parameter, text: str) -> int | None:
-    if text == "all":
-        return None
-    if not text.isdecimal() or int(text) < 1:
-        raise click.BadParameter(f"give a number from 1 up, or 'all', not {text!r}.")
-    return int(text)
 
 
 @click.command()
@@ -24,12 +15,12 @@ def _limit(context: click.Context, option: click.Parameter, text: str) -> int | 
     default="20",
     show_default=True,
     metavar="N|all",
-    callback=_limit,
+    type=Count(),
     help="How many images to print.",
 )
 @click.option(
     "--min-probability",
-    type=click.FloatRange(0, 1),
+    type=Fraction(0, 1),
     metavar="P",
     help="Keep only images that score at least this.",
 )
@@ -38,7 +29,7 @@ def _limit(context: click.Context, option: click.Parameter, text: str) -> int | 
 def command(
     query: tuple[str, ...],
     location: str,
-    limit: int | None,
+    limit: int | str,
     min_probability: float | None,
     untagged: bool,
     output_format: str,
@@ -58,10 +49,9 @@ def command(
     from cmlmi_spark.index.reader import Index
     from cmlmi_spark.workspace.versions import Workspace
 
-    if min_probability is not None and math.isnan(min_probability):
-        raise click.BadParameter("give a number from 0 to 1.", param_hint="--min-probability")
     index = Index.open(Workspace.at(location))
-    results = index.search(" ".join(query), limit, 0, min_probability, untagged)
+    most = None if limit == "all" else int(limit)
+    results = index.search(" ".join(query), most, 0, min_probability, untagged)
     for warning in results.warnings:
         log.warning("%s", warning)
     if output_format == "jsonl":

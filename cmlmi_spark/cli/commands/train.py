@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from cmlmi_spark.cli import options
-from cmlmi_spark.cli.learning import overrides, print_evaluation, training_options
+from cmlmi_spark.cli.learning import print_evaluation, training_options
 
 
 @click.command()
@@ -45,7 +45,7 @@ def command(
         raise click.UsageError("Give --only-if-better or --no-promote, not both.")
     promotion: Promotion = "never" if no_promote else "if-better" if only_if_better else "always"
     workspace = Workspace.at(location)
-    settings = load_settings(config, overrides(given), workspace.current().extraction)
+    settings = load_settings(config, options.overrides(given), workspace.current().extraction)
     check_labels(labels)
     words = read_vocabulary(vocabulary) if vocabulary else []
     with spark_session(settings.spark) as spark:

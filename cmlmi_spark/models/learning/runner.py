@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
-from cmlmi_spark.progress import progress
+from cmlmi_spark.progress import run_here
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -50,12 +50,7 @@ class LocalRunner:
         return Machine(psutil.virtual_memory().total, 1)
 
     def map(self, title: str, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        results = []
-        with progress(title) as report:
-            for item in items:
-                results.append(function(item))
-                report(len(results), len(items))
-        return results
+        return run_here(title, function, items)
 
     def by_group(
         self,

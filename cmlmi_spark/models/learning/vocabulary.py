@@ -1,12 +1,12 @@
 """Which words a model has."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cmlmi_spark.collection.words import word_key
+from cmlmi_spark.collection.labels.opening import as_text, open_source
+from cmlmi_spark.collection.words import tidy_spelling, word_key
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.models.learning.examples import gather_examples
 from cmlmi_spark.settings import Settings
@@ -14,11 +14,8 @@ from cmlmi_spark.settings import Settings
 
 def read_vocabulary(path: str) -> list[str]:
     """One word a line."""
-    try:
-        lines = Path(path).read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8: save it again as UTF-8.") from error
-    return [" ".join(line.split()) for line in lines if line.strip()]
+    with open_source(path) as file:
+        return list(filter(None, map(tidy_spelling, as_text(file))))
 
 
 def choose_words(

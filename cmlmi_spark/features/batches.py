@@ -1,18 +1,16 @@
 """Splits the files to read into batches, and turns a batch into a shard of features."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from PIL import Image
 
 from cmlmi_spark.collection.decoding import UnreadableImage
+from cmlmi_spark.collection.files import with_retries
 from cmlmi_spark.collection.listing import read_image
-from cmlmi_spark.errors import CmlmiError
 from cmlmi_spark.features.extraction import decode, extract_features
 from cmlmi_spark.settings.features import FeatureSettings
 from cmlmi_spark.storage import Folder
@@ -20,11 +18,7 @@ from cmlmi_spark.workspace.catalogue import CATALOGUE
 from cmlmi_spark.workspace.feature_store import FeatureStore, content_digest
 from cmlmi_spark.workspace.receipts import Receipts
 
-T = TypeVar("T")
-
 SMALLEST_BATCH = 8
-DECODED_AT_ONCE = 32
-SECONDS_BEFORE_RETRIES = (0.2, 1.0, 4.0)
 GOLDEN_RATIO_64 = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -83,32 +77,12 @@ def extract_batch(
                 yield image
             row["content"] = content
 
-    images, parts = unseen_images(), []
-    while chunk := list(islice(images, DECODED_AT_ONCE)):
-        parts.append(extract_features(chunk, settings))
-    if parts:
-        features = {view: np.concatenate([part[view] for part in parts]) for view in parts[0]}
+    if features := extract_features(unseen_images(), settings):
         store.write(result.extracted, features)
     result.rows = pa.Table.from_pylist(rows, CATALOGUE)
     if any("content" in row for row in rows):
         result.receipt = Receipts(store.folder).write(result.rows)
     return result
-
-
-def with_retries(read: Callable[[Folder, str], T], root: Folder, image: str) -> T:
-    """A failure of the storage says nothing of the image, so one that lasts stops the job."""
-    for seconds in SECONDS_BEFORE_RETRIES:
-        try:
-            return read(root, image)
-        except OSError:
-            time.sleep(seconds)
-    try:
-        return read(root, image)
-    except OSError as error:
-        raise CmlmiError(
-            f"Cannot read {root}/{image} ({error}). Run again once the storage is back: "
-            "finished batches are kept."
-        ) from error
 
 
 def _read(root: Folder, row: dict[str, Any]) -> bytes | None:
