@@ -87,7 +87,7 @@ class Collection:
     source: Path
     location: Path
     preset: str
-    levels: int | None = None
+    config: str = ""
 
     @classmethod
     def corel(cls, folder: Path, preset: str) -> "Collection":
@@ -98,8 +98,7 @@ class Collection:
         workspace = Workspace.at(str(self.location))
         if workspace.latest().catalogue is None:
             with tempfile.NamedTemporaryFile("w", suffix=".toml") as config:
-                print(f"features.levels = {self.levels}" if self.levels else "", file=config)
-                config.flush()
+                print(self.config, file=config, flush=True)
                 images, options = self.source / "images", ("--config", config.name)
                 cmlmi("extract", images, "-w", self.location, "--preset", self.preset, *options)
         return workspace

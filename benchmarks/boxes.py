@@ -42,7 +42,8 @@ if __name__ == "__main__":
     by_name = {scene.image: scene for scene in compose_scenes(source, N_SCENES)}
     rows: dict[str, list[float]] = {}
     for preset in given.presets:
-        collection = Collection(source, given.folder / f"ws-scenes-{preset}", preset, levels=3)
+        location = given.folder / f"ws-scenes-{preset}"
+        collection = Collection(source, location, preset, "features.levels = 3")
         tests = [by_name[name] for name in collection.rows("test")["image"].to_pylist()]
         for name, cascade in VARIANTS.items():
             settings = {**cascade, "negative_bags": NEGATIVE_BAGS}

@@ -30,16 +30,20 @@ from cmlmi_spark.settings.features import FeatureSettings
 from cmlmi_spark.spark.machine import usable_cores
 from cmlmi_spark.workspace.feature_store import View
 
+N_ROUNDS = 4
+
 Row = list[Any]
 """The step, its peer, the peer's milliseconds, ours, and a word on quality."""
 
 
 def milliseconds(function: Callable[[Any], Any], items: Sequence[Any]) -> tuple[float, list[Any]]:
-    """CPU time an item, after one call to warm up; and the results."""
-    function(items[0])
-    start = time.process_time()
-    results = [function(item) for item in items]
-    return 1000 * (time.process_time() - start) / len(items), results
+    """CPU time an item in the fastest round, as warming up and neighbours only add; the results."""
+    seconds = []
+    for _ in range(N_ROUNDS):
+        start = time.process_time()
+        results = [function(item) for item in items]
+        seconds.append(time.process_time() - start)
+    return 1000 * min(seconds) / len(items), results
 
 
 def sample_files(count: int) -> list[Path]:
@@ -167,13 +171,13 @@ def scoring(folder: Path) -> list[Row]:
     model = collection.train(cascade={"views": ["gist@1", "colour@1"]})[0]
     features = collection.features("test", model.views)
     n_images = len(features[model.views[0]])
-    ours = milliseconds(model.predict, [features] * 3)[0]
+    ours = milliseconds(model.predict, [features])[0]
     n_products = n_images * sum(
         model.basis.landmarks(view).size + model.weights[f"cascade.{view}"].size
         for view in model.views
     )
     square = np.ones((2048, 2048), np.float32)
-    peer = milliseconds(lambda it: it @ square, [square.copy()] * 3)[0] * n_products / 2048**3
+    peer = milliseconds(lambda it: it @ square, [square.copy()])[0] * n_products / 2048**3
     name = "level-1 scoring of 371 words"
     return [[name, "as many products in one matrix", peer / n_images, ours / n_images, ""]]
 
