@@ -151,13 +151,12 @@ def network(_: Path) -> list[Row]:
 
     peer, expected = milliseconds(with_transformers, images)
     rows = []
-    for name, changes in (
-        ("DINOv2 alone", {"extractors": ("dinov2",)}),
-        ("all of deep's features", {}),
-        ("the same with dinov2_int8", {"dinov2_int8": True}),
-        ("all of best's features", {"extractors": (*settings.extractors, "siglip")}),
+    for name, chosen in (
+        ("all of deep's features", {"preset": "deep"}),
+        ("the same in float32", {"preset": "deep", "features": {"dinov2_int8": False}}),
+        ("all of best's features", {"preset": "best"}),
     ):
-        describe = partial(extract_features, settings=settings.model_copy(update=changes))
+        describe = partial(extract_features, settings=load_settings(None, chosen).features)
         ours, [features] = milliseconds(describe, [images])
         tokens = features[View("dinov2", 1)][:, 0, : len(expected[0])]
         error = np.linalg.norm(tokens - expected) / np.linalg.norm(expected)

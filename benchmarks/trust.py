@@ -1,4 +1,4 @@
-"""Whether `deep` can be trusted on Corel5K: its audit, and its tags with limits and with int8."""
+"""Whether `deep` can be trusted on Corel5K: its audit, and its tags with limits and in float32."""
 
 from dataclasses import replace
 from typing import Any
@@ -45,7 +45,7 @@ def audit(collection: Collection) -> None:
 
 if __name__ == "__main__":
     arguments = parser(__doc__)
-    arguments.add_argument("--only", choices=["thresholds", "audit", "limits", "int8"])
+    arguments.add_argument("--only", choices=["thresholds", "audit", "limits", "float32"])
     given = arguments.parse_args()
     deep = Collection.corel(given.folder, "deep")
     if given.only in (None, "thresholds"):
@@ -54,7 +54,7 @@ if __name__ == "__main__":
         thresholds(deep, "deep, with a huge collection's limits", deep.train(None, **LIMITS)[0])
     if given.only in (None, "audit"):
         audit(deep)
-    if given.only in (None, "int8"):
-        location = given.folder / "ws-deep-int8"
-        int8 = replace(deep, location=location, config="features.dinov2_int8 = true")
-        thresholds(int8, "deep, with dinov2_int8", int8.default_model())
+    if given.only in (None, "float32"):
+        location = given.folder / "ws-deep-float32"
+        exact = replace(deep, location=location, config="features.dinov2_int8 = false")
+        thresholds(exact, "deep, in float32", exact.default_model())

@@ -19,6 +19,8 @@ PRESETS: dict[str, dict[str, Any]] = {
             "mixhier": {"components": 64, "virtual_samples": 8, "rank_by_likelihood": True},
         },
     },
-    "deep": {"features": {"extractors": ["dinov2", *_OF_OUR_OWN], "levels": 3}},
+    "deep": {
+        "features": {"extractors": ["dinov2", *_OF_OUR_OWN], "levels": 3, "dinov2_int8": True},
+    },
     "best": {"features": {"extractors": ["dinov2", "siglip", *_OF_OUR_OWN], "levels": 3}},
 }

@@ -67,6 +67,14 @@ def test_a_workspace_remembers_its_features_until_another_preset_is_named():
     assert load_settings(None, chosen, PINNED) == load_settings(None, chosen)
 
 
+def test_a_deep_workspace_keeps_the_float32_that_it_was_given(config):
+    assert load_settings(None, {"preset": "deep"}).features.dinov2_int8
+    exact = load_settings(config("features.dinov2_int8 = false"), {"preset": "deep"})
+    remembered = exact.model_dump(mode="json", include={"preset", "features"})
+    for chosen in ({}, {"preset": "deep"}):
+        assert not load_settings(None, chosen, remembered).features.dinov2_int8
+
+
 def test_a_file_overrides_what_the_workspace_remembers(config):
     features = load_settings(config("features.levels = 3"), None, PINNED).features
     assert (features.levels, features.extractors) == (3, ("dinov2",))
