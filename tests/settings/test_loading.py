@@ -1,7 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from cmlmi_spark.cli.learning import overrides
+from cmlmi_spark.cli.options import overrides
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.features.registry import extractor, views
 from cmlmi_spark.settings import Settings, load_settings
