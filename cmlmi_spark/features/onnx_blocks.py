@@ -32,8 +32,10 @@ LARGEST_INT8_WEIGHT = 64
 
 class OnnxBlocks:
     def __init__(self, blocks: Sequence[Any], config: Any, int8: bool) -> None:
-        graph, hidden, self._n_heads = _Graph(int8), "tokens", config.num_attention_heads
-        for block in blocks:
+        graph, hidden, self._n_heads = _Graph(), "tokens", config.num_attention_heads
+        for depth, block in enumerate(blocks):
+            # Rounding in the first block doubles the error for an object on a plain background.
+            graph.int8 = int8 and depth > 0
             parts = _parts(block)
             normed = graph.norm(hidden, parts["first_norm"])
             query, key, value = (graph.linear(normed, parts[it]) for it in list(PARTS)[:3])
@@ -77,8 +79,8 @@ def _parts(block: Any) -> dict[str, Any]:
 
 
 class _Graph:
-    def __init__(self, int8: bool) -> None:
-        self.int8 = int8
+    def __init__(self) -> None:
+        self.int8 = False
         self.nodes: list[Any] = []
         self.weights: list[Any] = []
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from PIL import Image
 
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.features import networks
@@ -109,6 +110,19 @@ def test_int8_stays_close_to_float32(dinov2, photographs):
     for view in exact:
         cosines = (unit(exact[view]) * unit(rounded[view])).sum(axis=2)
         assert 0.95 < cosines.min() < 0.99999
+
+
+def test_int8_stays_close_for_an_object_on_a_plain_background(dinov2, photographs):
+    shots = [Image.new("RGB", (300, 300), "white") for _ in photographs]
+    for shot, photograph in zip(shots, photographs, strict=True):
+        shot.paste(photograph, (60, 60))
+    exact, rounded = (
+        extract_features(
+            shots, dinov2.model_copy(update={"dinov2_int8": int8, "dinov2_patches": 300})
+        )[View("dinov2", 1)][:, 0, :384]
+        for int8 in (False, True)
+    )
+    assert np.linalg.norm(rounded - exact) < 0.16 * np.linalg.norm(exact)
 
 
 @pytest.mark.parametrize("int8", [False, True])
