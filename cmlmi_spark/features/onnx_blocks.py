@@ -5,7 +5,7 @@ The graph is written from the weights: torch's exporter takes 15 s in each proce
 
 import os
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -35,18 +35,18 @@ class OnnxBlocks:
         graph, hidden, self._n_heads = _Graph(), "tokens", config.num_attention_heads
         for depth, block in enumerate(blocks):
             # Rounding in the first block doubles the error for an object on a plain background.
-            graph.int8 = int8 and depth > 0
+            linear = partial(graph.linear, int8=int8 and depth > 0)
             parts = _parts(block)
             normed = graph.norm(hidden, parts["first_norm"])
-            query, key, value = (graph.linear(normed, parts[it]) for it in list(PARTS)[:3])
+            query, key, value = (linear(normed, parts[it]) for it in list(PARTS)[:3])
             mixed = graph.add(
                 "MultiHeadAttention", query, key, value, domain=FUSED, num_heads=self._n_heads
             )
-            change = graph.linear(mixed, parts["output"], getattr(block, "layer_scale1", None))
+            change = linear(mixed, parts["output"], getattr(block, "layer_scale1", None))
             hidden = graph.add("Add", hidden, change)
-            wide = graph.linear(graph.norm(hidden, parts["second_norm"]), parts["widen"])
+            wide = linear(graph.norm(hidden, parts["second_norm"]), parts["widen"])
             wide = graph.add("Gelu", wide, approximate=GELU_FORMS[config.hidden_act])
-            change = graph.linear(wide, parts["narrow"], getattr(block, "layer_scale2", None))
+            change = linear(wide, parts["narrow"], getattr(block, "layer_scale2", None))
             hidden = graph.add("Add", hidden, change)
         self._session = graph.session(config.hidden_size, [hidden, query, key])
 
@@ -80,7 +80,6 @@ def _parts(block: Any) -> dict[str, Any]:
 
 class _Graph:
     def __init__(self) -> None:
-        self.int8 = False
         self.nodes: list[Any] = []
         self.weights: list[Any] = []
 
@@ -97,10 +96,10 @@ class _Graph:
         weights = layer.weight.numpy(), layer.bias.numpy()
         return self.add("LayerNormalization", tokens, *weights, epsilon=layer.eps)
 
-    def linear(self, tokens: str, layer: Any, layer_scale: Any = None) -> str:
+    def linear(self, tokens: str, layer: Any, layer_scale: Any = None, *, int8: bool) -> str:
         factors = 1 if layer_scale is None else layer_scale.lambda1.numpy()
         matrix = layer.weight.numpy().T * factors
-        if self.int8:
+        if int8:
             steps = np.abs(matrix).max(axis=0).clip(min=1e-20) / LARGEST_INT8_WEIGHT
             whole = np.rint(matrix / steps).astype(np.int8)
             product = self.add("DynamicQuantizeMatMul", tokens, whole, steps, domain=FUSED)
