@@ -118,6 +118,10 @@ class Model(Scorer):
             bars[word] = head.thresholds[row]
         return bars
 
+    def text_evidence(self, text: str, word: int) -> list[str]:
+        """The words of the text that speak for a tag, the strongest first."""
+        return []
+
     def locate(
         self, features: Features, images: np.ndarray, words: np.ndarray
     ) -> Iterator[tuple[np.ndarray, RegionScores]]:

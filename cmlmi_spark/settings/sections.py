@@ -125,6 +125,8 @@ class CalibrationSettings(Section):
 
 class TrainingSettings(Section):
     model: ModelKind = "fused"
+    text_columns: ColumnNames = ()
+    """The records' columns to learn from."""
     top_words: int | None = Field(None, ge=1)
     seed: int = Field(0, ge=0, lt=2**63)
     folds: int = Field(5, ge=2, le=20)
