@@ -1,6 +1,6 @@
 """One version's index, read without Spark and without the model."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -309,11 +309,15 @@ class Index:
         return {it["image"] for it in rows if it["tags"] or it["rejected"]}
 
     def read_part(
-        self, part: int, batch_size: int = 1000, only: pa.Array | pa.ChunkedArray | None = None
+        self,
+        part: int,
+        batch_size: int = 1000,
+        only: pa.Array | pa.ChunkedArray | None = None,
+        without: Container[str] = (),
     ) -> Iterator[list[IndexedImage]]:
         """Each image is in one of `n_parts` parts, which gives its images in order of name.
 
-        `only` has the names of the images wanted.
+        `only` has the names of the images wanted. Words in `without` are dropped, and imply none.
         """
         rows = np.arange(*self._first_file[part : part + 2])
         files = self._files.take(rows, IMAGE_COLUMNS)
@@ -324,7 +328,9 @@ class Index:
         files = files.sort_by("image")
         scores = self._scores_of(part, files)
         for start in range(0, files.num_rows, batch_size):
-            yield self._images(files.slice(start, batch_size), scores.slice(start, batch_size))
+            yield self._images(
+                *(it.slice(start, batch_size) for it in (files, scores)), without=without
+            )
 
     def count_tags(self, files: np.ndarray, min_probability: float) -> np.ndarray:
         """(n_words,): on how many of these files the model finds each word that likely."""
@@ -340,14 +346,16 @@ class Index:
         rows = as_numpy(files["row"])
         return self.overlays[part].laid_over(with_boxes(self._scores[part].take(rows)), rows)
 
-    def _images(self, files: pa.Table, scores: pa.Table) -> list[IndexedImage]:
+    def _images(
+        self, files: pa.Table, scores: pa.Table, without: Container[str] = ()
+    ) -> list[IndexedImage]:
         words, images = self.vocabulary.words, []
         for file, scored in zip(self.people.applied(files), scores.to_pylist(), strict=True):
             tags = zip(*(scored[column] for column in SCORES.names[1:]), strict=True)
             predicted = [
                 PredictedTag(words[word], _tidy(probability), scored_boxes(boxes))
                 for word, probability, boxes in tags
-                if words[word] not in file["rejected"]
+                if words[word] not in file["rejected"] and words[word] not in without
             ]
             if self.thesaurus:
                 predicted = self._with_implied(predicted, file["rejected"])
