@@ -103,7 +103,7 @@ def measure_photo(folder: Path) -> tuple[float, float, float]:
     from cmlmi_spark.features.extraction import decode, extract_features
 
     write_photo(folder)
-    settings = load_settings(None, {}).features
+    settings = load_settings(None, {"preset": "classic"}).features
 
     def bare_decode() -> None:
         with Image.open(folder / "photo.jpg") as photo:

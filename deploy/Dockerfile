@@ -1,13 +1,13 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t cmlmi-spark:0.1.0 .
-# For the preset deep, add: --build-arg EXTRAS=deep --build-arg NETWORKS=facebook/dinov2-small
-# For best, NETWORKS="facebook/dinov2-small google/siglip-base-patch16-224".
+# For the preset best, add: --build-arg NETWORKS="facebook/dinov2-small google/siglip2-base-patch16-224"
+# For classic alone, NETWORKS="". For a GPU, EXTRAS=deep.
 ARG SPARK_VERSION=4.1.1
 FROM spark:${SPARK_VERSION}-scala2.13-java17-ubuntu AS spark
 
 # Spark's own image has too old a Python, so Spark is copied into Python's.
 FROM python:3.12-slim-bookworm
 ARG EXTRAS=""
-ARG NETWORKS=""
+ARG NETWORKS="facebook/dinov2-small"
 
 RUN apt-get update \
     && apt-get install -y --no-install-recommends default-jre-headless procps tini \

@@ -102,7 +102,7 @@ inventory = click.option(
 preset = click.option(
     "--preset",
     metavar="classic|paper|deep|best",
-    help="Which features to use. The default is the workspace's, or else classic.",
+    help="Which features to use. The default is the workspace's, or else deep.",
 )
 master = click.option(
     "--master",

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from cmlmi_spark.errors import InputError
-from cmlmi_spark.settings.presets import DEFAULT_PRESET, MIXTURE_ON_DEMAND, PRESETS
+from cmlmi_spark.settings.presets import MIXTURE_ON_DEMAND, PRESETS
 from cmlmi_spark.settings.sections import (
     CollectionSettings,
     FeatureSettings,
@@ -42,13 +42,19 @@ def load_settings(
     `remembered` is a workspace's preset and features, which hold until another preset is named.
     """
     from_file = _read(config) if config else {}
+    for given in (from_file, overrides or {}):
+        for name in sorted(given.keys() & Settings.model_fields.keys() - {"preset"}):
+            if not isinstance(given[name], Mapping | None):
+                raise InputError(
+                    f"Setting {name} is a section: write [{name}], and its keys below."
+                )
     chosen = _merged(from_file, overrides or {})
     for key, patterns in from_file.get("collection", {}).items():
         # One more --exclude must not let in what the file leaves out.
         if isinstance(patterns, list) and chosen["collection"][key] is not patterns:
             chosen["collection"][key] = [*patterns, *chosen["collection"][key]]
     remembered = remembered or {}
-    preset = chosen.get("preset") or remembered.get("preset") or DEFAULT_PRESET
+    preset = chosen.get("preset") or remembered.get("preset") or _default_preset(chosen)
     if not isinstance(preset, str) or preset not in PRESETS:
         raise InputError(f"There is no preset {preset!r}: choose one of {', '.join(PRESETS)}.")
     remembered = remembered if remembered.get("preset") == preset else {}
@@ -69,6 +75,14 @@ def load_settings(
     if "siglip_resizing" not in chosen.get("features", {}):
         settings = _with_own_resizing(settings, remembered.get("features", {}))
     return settings if "extractors" in chosen.get("features", {}) else _with_mixture(settings)
+
+
+def _default_preset(chosen: Mapping[str, Any]) -> str:
+    """`deep`, unless the settings pick their own features, and leave out its network."""
+    cascade = chosen.get("training", {}).get("cascade")
+    views = cascade.get("views") if isinstance(cascade, Mapping) else None
+    picked = chosen.get("features", {}).get("extractors") or views
+    return "classic" if picked and "dinov2" not in str(picked) else "deep"
 
 
 def _with_own_resizing(settings: Settings, stored: Mapping[str, Any]) -> Settings:
@@ -100,15 +114,11 @@ def _default_networks() -> dict[str, Any]:
 
 def _read(config: str) -> dict[str, Any]:
     try:
-        values = tomllib.loads(Path(config).read_text(encoding="utf-8-sig"))
+        return tomllib.loads(Path(config).read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
         raise InputError(f"{config} is not UTF-8: save it again as UTF-8.") from error
     except (OSError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"Cannot read {config} as TOML: {error}.") from error
-    for name in sorted(values.keys() & Settings.model_fields.keys() - {"preset"}):
-        if not isinstance(values[name], Mapping):
-            raise InputError(f"Setting {name} is a section: write [{name}], and its keys below.")
-    return values
 
 
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

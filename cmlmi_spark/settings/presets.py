@@ -2,8 +2,6 @@
 
 from typing import Any
 
-DEFAULT_PRESET = "classic"
-
 _OF_THE_PAPERS = ["gist", "colour", "texture", "dct_mixture"]
 _OF_OUR_OWN = ["lab", "patterns", "covariance"]
 _WITH_DINOV2 = {"levels": 1, "regions": 32, "dinov2_int8": True, "compact": True}

@@ -77,7 +77,7 @@ class TagEstimator(Estimator[TagModel], TagParams, HasLabelCol, DefaultParamsRea
         rank: Rank = "likely",
     ) -> None:
         super().__init__()
-        self._setDefault(labelCol="tags", preset=None, settings=None, workDir=None)
+        self._setDefault(labelCol="tags", preset="deep", settings=None, workDir=None)
         self._set(**self._input_kwargs)
 
     def setParams(self, **params: Any) -> Self:
@@ -119,8 +119,11 @@ class TagEstimator(Estimator[TagModel], TagParams, HasLabelCol, DefaultParamsRea
             return self._copyValues(TagModel(pack(target)))
 
     def _settings(self) -> Settings:
-        preset = {"preset": self.getPreset()} if self.getPreset() is not None else {}
-        settings = load_settings(overrides=(self.getSettings() or {}) | preset)
+        named = self.getPreset() if self.isSet(self.preset) else None
+        # Spark saves a stage's defaults with it: one saved with no default preset means classic.
+        saved = None if self._defaultParamMap[self.preset] else {"preset": "classic"}
+        chosen = (self.getSettings() or {}) | ({"preset": named} if named else {})
+        settings = load_settings(None, chosen, saved)
         return settings.model_copy(update={"features": pinned(settings.features)})
 
     def _tagged_rows(self, dataset: DataFrame) -> DataFrame:

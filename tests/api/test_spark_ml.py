@@ -137,6 +137,13 @@ def test_an_estimator_saves_its_params(spark, tmp_path):
         TagModel.load(str(tmp_path / "estimator"))
 
 
+def test_an_estimator_that_was_saved_with_no_default_preset_stays_classic(monkeypatch):
+    monkeypatch.setattr("cmlmi_spark.spark.ml_estimator.pinned", lambda features: features)
+    assert TagEstimator(preset=None)._settings().preset == "deep"
+    assert TagEstimator(settings={"preset": "paper"})._settings().preset == "paper"
+    assert TagEstimator()._setDefault(preset=None)._settings().preset == "classic"
+
+
 @pytest.mark.parametrize(
     ("params", "message"),
     [
@@ -161,14 +168,14 @@ def test_bad_params(photos, params, message):
 def test_nothing_to_learn_from(spark, tmp_path, row, message):
     frame = spark.createDataFrame([row], "image string, tags array<string>")
     with pytest.raises(InputError, match=message):
-        TagEstimator(workDir=tmp_path).fit(frame)
+        TagEstimator(preset="classic", workDir=tmp_path).fit(frame)
     assert not list(tmp_path.iterdir())
 
 
 def test_a_cluster_needs_a_work_dir(spark, photos, monkeypatch):
     monkeypatch.setattr(spark.sparkContext, "master", "yarn")
     with pytest.raises(InputError, match="set workDir"):
-        TagEstimator().fit(photos)
+        TagEstimator(preset="classic").fit(photos)
 
 
 def test_an_existing_column_is_not_replaced(model, photos):

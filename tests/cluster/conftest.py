@@ -71,5 +71,5 @@ def on_one_core(installed, scenes, tmp_path_factory):
     """The workspace that every other way of running has to equal, from the newest Spark."""
     workspace = tmp_path_factory.mktemp("one-core")
     given = [scenes / "images", "--labels", scenes / "labels.csv", "-w", workspace]
-    installed.cmlmi("run", *given, "--master", "local[1]")
+    installed.cmlmi("run", *given, "--preset", "classic", "--master", "local[1]")
     return workspace

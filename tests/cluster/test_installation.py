@@ -20,6 +20,7 @@ def test_the_wheels_demo_runs_on_a_local_cluster(installed):
 def test_a_packed_environment_has_no_pyspark_and_says_so(installed, scenes):
     assert not list(installed.packed.glob("environment/lib/*/site-packages/pyspark*"))
     given = "extract", scenes / "images", "-w", installed.directory / "never", "--master=local"
+    given += ("--preset=classic",)
     ended = installed.cmlmi(*given, variables={"SPARK_HOME": "", "PATH": os.defpath}, status=1)
     assert ended.stderr.endswith("pip install 'pyspark<5'\n")
 

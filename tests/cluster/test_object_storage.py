@@ -31,7 +31,7 @@ def store(oldest_cluster, scenes):
         s3.fail(cut_short, "GET", "scene-0004")
         s3.fail(unavailable, "PUT", "features", times=2)
         s3.fail(answer_lost, "PUT", "versions")
-        given = IMAGES, "--labels", LABELS, "-w", WORKSPACE
+        given = IMAGES, "--labels", LABELS, "-w", WORKSPACE, "--preset=classic"
         assert oldest_cluster.spark_version.startswith("3.5.")
         oldest_cluster.submit("run", *given, variables=s3.environment, ship=True)
         assert [fault for fault in s3.faults if fault.times] == []

@@ -13,7 +13,9 @@ def trained(cluster, scenes, tmp_path_factory):
     """A workspace, and the logs of the two jobs that each lost an executor in making it."""
     workspace = tmp_path_factory.mktemp("workspace")
     images, labels, where = scenes / "images", scenes / "labels.csv", ["-w", workspace]
-    _, extraction = cluster.submit("extract", images, *where, kill_during="Extracting")
+    _, extraction = cluster.submit(
+        "extract", images, *where, "--preset=classic", kill_during="Extracting"
+    )
     _, training = cluster.submit("train", "--labels", labels, *where, kill_during="Training casc")
     return workspace, [extraction, training]
 

@@ -6,10 +6,11 @@ from tests.commands.studio import QUICK, Studio, succeed, write_config
 
 @pytest.fixture(scope="session")
 def studio(tmp_path_factory, spark):
-    """With the default preset and model. A test that writes to it works on a copy."""
+    """With `classic` and its model. A test that writes to it works on a copy."""
     folder = tmp_path_factory.mktemp("studio")
     scenes = compose_scenes(folder, 60)
     images, labels, workspace = folder / "images", folder / "labels.csv", folder / "workspace"
     config = write_config(folder, QUICK)
-    printed = succeed("run", images, "--labels", labels, "-w", workspace, "--config", config)
+    options = "--config", config, "--preset", "classic"
+    printed = succeed("run", images, "--labels", labels, "-w", workspace, *options)
     return Studio(images, labels, config, workspace, scenes, *printed)

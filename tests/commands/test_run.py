@@ -62,6 +62,7 @@ def test_every_real_format_is_indexed_and_embedded_keywords_are_learned(
     folder, workspace = shared_data / "formats", tmp_path / "workspace"
     files = [it for it in folder.rglob("*.*") if it.suffix not in (".xmp", ".txt")]
     options = "--top-words", 4, "--config", write_config(tmp_path, "training.folds = 2"), "--json"
+    options += "--preset", "classic"
 
     [evaluation] = json_lines("run", folder, "--labels", "embedded", "-w", workspace, *options)
 

@@ -47,7 +47,7 @@ def test_a_pipeline_is_fitted_saved_and_loaded(spark, scenes, tmp_path):
         "training": {"model": "cascade", "folds": 2},
     }
     with pytest.raises(InputError, match="set workDir"):
-        TagEstimator().fit(frame)
+        TagEstimator(settings=settings).fit(frame)
     estimator = TagEstimator(settings=settings, workDir=tmp_path, top="all")
     fitted, place = Pipeline(stages=[estimator]).fit(frame), str(tmp_path / "saved")
     expected = fitted.transform(frame).collect()

@@ -32,7 +32,9 @@ from tests.models.planted import Picture, as_table, features_of, truth_of
 
 HEIGHT, WIDTH = 9, 12
 FEATURES = {"extractors": ["dinov2"], "levels": 1, "regions": 8, "dinov2_patches": HEIGHT * WIDTH}
-SETTINGS = load_settings(None, {"features": FEATURES, "training": {"folds": 3}})
+SETTINGS = load_settings(
+    None, {"preset": "classic", "features": FEATURES, "training": {"folds": 3}}
+)
 NAMES = ("grass", "road", "cow", "kite", "train", "rails")
 LOOKS = dict(zip(NAMES, 3 * np.eye(len(NAMES), 24, dtype=np.float32), strict=True))
 
@@ -79,7 +81,9 @@ def learn(tmp_path_factory):
     store.write([it.content for it in pictures], features_of(pictures))
 
     def learn(rows, **training):
-        settings = load_settings(None, {"features": FEATURES, "training": {"folds": 3, **training}})
+        settings = load_settings(
+            None, {"preset": "classic", "features": FEATURES, "training": {"folds": 3, **training}}
+        )
         target = folder.child(f"models/{next(numbers)}")
         train_model(Runner(), folder, as_table(rows), settings, target)
         return load_model(target)

@@ -38,7 +38,7 @@ def likelihoods_of(model, features):
     ],
 )
 def test_a_large_vocabulary_gets_a_screen_and_keeps_mix_hier(training, n_words, expected):
-    settings = load_settings(None, {"training": training})
+    settings = load_settings(None, {"preset": "classic", "training": training})
     assert member_names(settings.features, settings.training, n_words) == expected.split()
 
 

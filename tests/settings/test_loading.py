@@ -30,9 +30,19 @@ def uses_a_network(settings):
     return any(extractor(name).network for name in settings.features.extractors)
 
 
-def test_the_default_is_classic_and_needs_no_network():
-    assert load_settings().preset == "classic"
-    assert not uses_a_network(load_settings())
+@pytest.mark.parametrize(
+    ("text", "preset"),
+    [
+        ("", "deep"),
+        ('training.model = "mixhier"', "deep"),
+        ('features.extractors = ["dinov2"]', "deep"),
+        ('features.extractors = ["colour"]', "classic"),
+        ('training.cascade.views = ["gist@1"]', "classic"),
+    ],
+)
+def test_a_new_workspace_gets_deep_unless_its_network_is_left_out(config, text, preset):
+    assert load_settings(config(text)).preset == preset
+    assert load_settings(config(text), None, {"preset": "paper"}).preset == "paper"
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -47,7 +57,7 @@ def test_paper_keeps_to_the_papers_features_and_classic_includes_them():
     paper = set(views(load_settings(None, {"preset": "paper"}).features))
     expected = {"gist@1", "colour@1", "colour@2", "texture@2", "dct_mixture@1"}
     assert set(map(str, paper)) == expected
-    assert paper < set(views(load_settings().features))
+    assert paper < set(views(load_settings(None, {"preset": "classic"}).features))
 
 
 def test_options_override_the_file_which_overrides_the_preset(config):

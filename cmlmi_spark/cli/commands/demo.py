@@ -48,7 +48,8 @@ def command(location: str, master: str | None) -> None:
         raise InputError(f"{location} holds another collection: name a new folder with -w.")
     with progress("Composing scenes"):
         scenes = compose_scenes(folder, N_SCENES)
-    settings = load_settings(None, {"features": {"levels": 3}, "spark": {"master": master}})
+    chosen = {"preset": "classic", "features": {"levels": 3}, "spark": {"master": master}}
+    settings = load_settings(None, chosen)
     with runner_for(settings.spark) as runner:
         evaluation = run(runner, workspace, str(images), str(folder / "labels.csv"), settings)
     if evaluation:

@@ -35,7 +35,7 @@ def command(
     \b
     Examples:
       cmlmi extract photos/ -w workspace
-      cmlmi extract photos/ -w workspace --preset deep --labels labels.csv
+      cmlmi extract photos/ -w workspace --labels labels.csv
     """
     from cmlmi_spark.cli.output import print_summary
     from cmlmi_spark.cli.running import runner_for

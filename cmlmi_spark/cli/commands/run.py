@@ -37,8 +37,8 @@ def command(
     \b
     Examples:
       cmlmi run photos/ --labels labels.csv -w workspace
-      cmlmi run photos/ --labels embedded -w workspace --preset deep
-      cmlmi run photos/ -w workspace --preset deep
+      cmlmi run photos/ --labels embedded -w workspace --preset best
+      cmlmi run photos/ -w workspace
     """
     from cmlmi_spark.cli.running import runner_for
     from cmlmi_spark.index.reader import Index
