@@ -106,6 +106,8 @@ class Segment:
     """Files of the taught words' postings, oldest first."""
     tables: tuple[Layer, ...] | None = None
     """The layers that hold its files, oldest first. None if all segments share one table."""
+    has_text: bool = False
+    """Whether its scores have a column `text`: what the model read beside each picture."""
 
     @property
     def folder(self) -> str:
@@ -165,6 +167,8 @@ class Manifest:
     segments: tuple[Segment, ...]
     drift: dict[str, Any] | None = None
     """How the newest images compare with the earlier ones."""
+    records: dict[str, Any] | None = None
+    """Those that gave the files their ids and texts."""
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Manifest":

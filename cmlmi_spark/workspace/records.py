@@ -1,0 +1,101 @@
+"""What a catalogue says of each image, as a base and deltas with a row for each path."""
+
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cmlmi_spark.storage import Folder
+from cmlmi_spark.workspace.layers import Layer, LayeredTable, Layout
+from cmlmi_spark.workspace.sql import Database
+from cmlmi_spark.workspace.tables import in_schema, open_table, strings
+
+PLACE = "records"
+ID = "id"
+FIXED = [
+    "image",
+    # The bytes that the path last held. Null while no file has had the name.
+    "content",
+    # The path that the row was given under, which a rename leaves. Null in a row that removes.
+    "given",
+    ID,
+]
+
+Record = dict[str, str]
+"""The cells that say something, by the names of their columns."""
+
+
+def layout_of(columns: Sequence[str]) -> Layout:
+    """Columns are stored by number, which keeps users' names out of SQL. An empty cell is null."""
+    names = [*FIXED, *(f"cell_{number}" for number in range(len(columns)))]
+    schema = pa.schema((name, pa.string()) for name in names)
+    return Layout(PLACE, schema, key=("image",), present="given")
+
+
+@dataclass(frozen=True)
+class Records(LayeredTable):
+    columns: tuple[str, ...] = ()
+    """As users named them, apart from `id`. New ones come last, and older files lack them."""
+    text_columns: tuple[str, ...] = ()
+    """Those that the next training learns from."""
+
+    @classmethod
+    def open(cls, folder: Folder, stored: Mapping[str, Any] | None) -> Self:
+        """`stored` is a version's `records`, or an index's."""
+        base, deltas, columns, text_columns = (
+            tuple((stored or {}).get(it, ()))
+            for it in ("base", "deltas", "columns", "text_columns")
+        )
+        base, deltas = (tuple(Layer(*it) for it in own) for own in (base, deltas))
+        return cls(folder, layout_of(columns), base, deltas, columns, text_columns)
+
+    def to_json(self) -> dict[str, Any] | None:
+        stored = {
+            "base": list(map(list, self.base)),
+            "deltas": list(map(list, self.deltas)),
+            "columns": list(self.columns),
+            "text_columns": list(self.text_columns),
+        }
+        return stored if self.layers else None
+
+    @property
+    def stored_names(self) -> dict[str, str]:
+        """By each column's name, `id` first."""
+        return dict(
+            zip([ID, *self.columns], self.layout.schema.names[len(FIXED) - 1 :], strict=True)
+        )
+
+    def texts(self, db: Database, columns: Sequence[str]) -> str:
+        """A relation of `image`, `content`, `id`, and the `text` that `text_of` would give."""
+        cells = list(filter(None, map(self.stored_names.get, columns)))
+        rows = self.relation(db, ["image", "content", ID, *cells])
+        text = f"concat_ws(chr(10), {', '.join(cells)})" if cells else "''"
+        return f"(SELECT image, content, id, {text} AS text FROM {rows})"
+
+    def of(self, images: Collection[str]) -> dict[str, Record]:
+        """By path, for those that have one. Only the row groups that may hold them are read."""
+        found, names = {}, self.stored_names
+        sought = sorted(it for it in images if it.encode(errors="ignore").decode() == it)
+        for layer in self.layers if sought else ():
+            for rows in self._groups_with(layer, sought):
+                found |= {row["image"]: row for row in rows.to_pylist()}
+        return {
+            image: {name: row[stored] for name, stored in names.items() if row[stored]}
+            for image, row in found.items()
+            if row["given"]
+        }
+
+    def _groups_with(self, layer: Layer, images: list[str]) -> Iterator[pa.Table]:
+        sought = strings(images)
+        with open_table(self.folder, layer.name) as parquet:
+            for group in range(parquet.num_row_groups):
+                held = parquet.metadata.row_group(group).column(0).statistics
+                if held and held.has_min_max:
+                    first = bisect_left(images, held.min)
+                    if first == len(images) or images[first] > held.max:
+                        continue
+                rows = parquet.read_row_group(group, use_threads=False)
+                yield in_schema(rows.filter(pc.is_in(rows["image"], sought)), self.layout.schema)
