@@ -11,7 +11,8 @@ from typing import Any, BinaryIO
 from cmlmi_spark.collection.listing import read_image
 from cmlmi_spark.export.destinations import check_images
 from cmlmi_spark.export.exporting import Outcome, Share, upserted
-from cmlmi_spark.export.json_records import JsonList
+from cmlmi_spark.export.json_records import JsonList, training_of
+from cmlmi_spark.export.selection import LeftOut
 from cmlmi_spark.features.regions import ScoredBox
 from cmlmi_spark.images.decoding import UnreadableImage, upright_size
 from cmlmi_spark.images.files import with_retries
@@ -24,6 +25,7 @@ WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0)
 @dataclass(frozen=True)
 class Coco:
     index: Index
+    left_out: LeftOut
     ending: str = "json"
 
     def __post_init__(self) -> None:
@@ -33,10 +35,17 @@ class Coco:
         info = {"description": "Tags from cmlmi", "version": str(self.index.version.number)}
         vocabulary, thesaurus = self.index.full_vocabulary, self.index.thesaurus
         categories = [
-            {"id": number, "name": word, "supercategory": [*thesaurus.broader(word), ""][0]}
+            {
+                "id": number,
+                "name": word,
+                "supercategory": [*thesaurus.broader(word), ""][0],
+                "uri": thesaurus.uri(word),
+            }
             for number, word in enumerate(vocabulary.words, start=1)
-            if vocabulary.number(word) == number - 1  # Merged words share the first's.
+            # Merged words share the first's number.
+            if vocabulary.number(word) == number - 1 and word not in self.left_out
         ]
+        info["model"] = training_of(self.index)
         start = json.dumps({"info": info, "licenses": [], "categories": categories})
         file.write(f'{start[:-1]},\n"images": '.encode())
         image_ids, annotation_ids = count(1), count(1)

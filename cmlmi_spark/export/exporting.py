@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import pyarrow as pa
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.export.cursors import exported_version
 from cmlmi_spark.export.json_records import Action
+from cmlmi_spark.export.selection import Selection
 from cmlmi_spark.export.word_choice import Chooser, indexed_model
 from cmlmi_spark.index.changes import changes_between
 from cmlmi_spark.index.reader import LIKELY, Index, IndexedImage
@@ -50,18 +52,23 @@ class Upserts:
     action: ClassVar[Action] = "upsert"
 
     index: Index
-    choice: TagChoice
+    selection: Selection
+    keeps_empty: bool
+    """Whether an image with no tag is exported."""
     part: int
     only: pa.Array | None
     """The names to export, if not all of the part."""
 
     def batches(self, outcome: Outcome) -> Iterator[list[IndexedImage]]:
-        chooser = Chooser(self.index, self.choice)
-        for images in self.index.read_part(self.part, IMAGES_A_BATCH, only=self.only):
+        chooser, choice = Chooser(self.index, self.selection), self.selection.choice
+        left_out = self.selection.left_out or ()
+        for images in self.index.read_part(self.part, IMAGES_A_BATCH, self.only, left_out):
             chosen = list(map(chooser.choose, images))
-            outcome.counts["upserts"] += len(chosen)
             outcome.counts["incomplete"] += sum(map(chooser.may_lack_tags, images, chosen))
-            if not self.choice.min_probability and self.choice.precision is None:
+            outcome.counts["read"] += len(chosen)
+            chosen = [it for it in chosen if self.keeps_empty or it.predicted or it.tags]
+            outcome.counts["upserts"] += len(chosen)
+            if not choice.min_probability and choice.precision is None:
                 outcome.counts.update(
                     "likely" if tag.probability >= LIKELY else "unlikely"
                     for image in chosen
@@ -74,6 +81,7 @@ class Upserts:
 class Deletions:
     action: ClassVar[Action] = "delete"
 
+    index: Index
     removed: pa.Table
 
     def batches(self, outcome: Outcome) -> Iterator[list[IndexedImage]]:
@@ -95,24 +103,26 @@ def upserted(shares: Iterable[Share], outcome: Outcome) -> Iterator[IndexedImage
             yield from images
 
 
-def plan_shares(index: Index, choice: TagChoice, since: int | str | None) -> list[Share]:
+def plan_shares(index: Index, selection: Selection, since: int | str | None) -> list[Share]:
     """Deletions come first: a renamed image keeps its id, and a consumer may key on that."""
-    model = indexed_model(index)
+    model, choice = indexed_model(index), selection.choice
     report_abstentions(model, choice)
     _warn_of_another_order(model, choice)
     version = exported_version(index.workspace, "0" if since is None else str(since))
+    # An upsert replaces an earlier one, so it is sent even with nothing new.
+    upserts = partial(Upserts, index, selection, selection.answered is None or since is not None)
     if version.index is None:
-        return [Upserts(index, choice, part, None) for part in range(index.n_parts)]
+        return [upserts(part, None) for part in range(index.n_parts)]
     older = Index(index.workspace, version)
     changed, removed = changes_between(older, index)
-    shares: list[Share] = [Deletions(removed)] if removed.num_rows else []
+    shares: list[Share] = [Deletions(index, removed)] if removed.num_rows else []
     if choice.precision is not None and _bars_moved(older, index, choice.precision):
         changed = None
     for part, segment in enumerate(index.manifest.segments):
         if changed is None:
-            shares.append(Upserts(index, choice, part, None))
+            shares.append(upserts(part, None))
         elif len(names := changed["image"].filter(pc.equal(changed["segment"], segment.name))):
-            shares.append(Upserts(index, choice, part, names.combine_chunks()))
+            shares.append(upserts(part, names.combine_chunks()))
     return shares
 
 
@@ -161,7 +171,7 @@ def summarise(index: Index, outcome: Outcome) -> dict[str, Any]:
     if counts["incomplete"]:
         log.warning(
             "%s",
-            f"{counts['incomplete']:,} of {counts['upserts']:,} images may lack unlikely tags that "
+            f"{counts['incomplete']:,} of {counts['read']:,} images may lack unlikely tags that "
             f"'cmlmi annotate' would give: below a word's cut-off, the index keeps only an image's "
             f"{index.manifest.top_words} likeliest words. Add --min-probability "
             f"{_rounded_up(max(index.vocabulary.cutoffs)):g}, or reindex with a larger "

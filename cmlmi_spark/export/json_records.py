@@ -4,7 +4,7 @@ import json
 from typing import IO, Any, Literal
 
 from cmlmi_spark.features.regions import boxes_as_json
-from cmlmi_spark.index.reader import IndexedImage
+from cmlmi_spark.index.reader import Index, IndexedImage
 
 Action = Literal["upsert", "delete"]
 
@@ -28,14 +28,23 @@ class JsonList:
         self._separator = ",\n"
 
 
-def as_json(image: IndexedImage) -> dict[str, Any]:
+def training_of(index: Index) -> str:
+    """As `history --json` names it. Teaching keeps it, since `--since` then resends few images."""
+    trainings = (segment.joint or segment.basis for segment in index.manifest.segments)
+    return next(trainings, None) or index.manifest.model
+
+
+def as_json(index: Index, image: IndexedImage) -> dict[str, Any]:
+    uri = index.thesaurus.uri
     return {
         "image": image.image,
         "id": image.id,
         "tags": [
-            {"word": tag.word, "probability": tag.probability, **boxes_as_json(tag.boxes)}
-            for tag in image.predicted
+            {"word": word, "probability": probability, **boxes_as_json(boxes), "uri": uri(word)}
+            for word, probability, boxes in image.predicted
         ],
         "people_tags": image.tags,
         "rejected": image.rejected,
+        "people_uris": list(map(uri, image.tags)),
+        "model": training_of(index),
     }

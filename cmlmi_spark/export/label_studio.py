@@ -12,10 +12,11 @@ from lxml.builder import E
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.export.destinations import Destination, TargetFile
 from cmlmi_spark.export.exporting import Outcome, RunTasks, Share, upserted
-from cmlmi_spark.export.json_records import JsonList
+from cmlmi_spark.export.json_records import JsonList, training_of
+from cmlmi_spark.export.selection import Selection
 from cmlmi_spark.features.regions import ScoredBox
 from cmlmi_spark.index.reader import Index, IndexedImage
-from cmlmi_spark.labels.label_studio import DOLLAR, LOCAL_FILES, SUGGESTED
+from cmlmi_spark.labels.label_studio import DOLLAR, LOCAL_FILES, PARTIAL, SUGGESTED
 from cmlmi_spark.progress import log
 from cmlmi_spark.words.spelling import word_key
 
@@ -28,17 +29,18 @@ class Tasks:
     """A tag is either boxes or a choice, so that an annotator has to remove it only once."""
 
     index: Index
+    selection: Selection
     prefix: str
     """Of the images' addresses."""
     ending: str = "json"
 
     @classmethod
-    def of(cls, index: Index, prefix: str | None) -> "Tasks":
+    def of(cls, index: Index, selection: Selection, prefix: str | None) -> "Tasks":
         place = index.collection.location
         if prefix is None and index.collection.is_local:
             prefix = LOCAL_FILES + quote(posixpath.basename(place))
         prefix = prefix or place
-        return cls(index, prefix if prefix.endswith(("/", "=")) else f"{prefix}/")
+        return cls(index, selection, prefix if prefix.endswith(("/", "=")) else f"{prefix}/")
 
     def write(self, file: BinaryIO, shares: Iterable[Share], outcome: Outcome) -> None:
         with JsonList(file) as tasks:
@@ -47,7 +49,8 @@ class Tasks:
         file.write(b"\n")
 
     def configuration(self) -> bytes:
-        words = sorted(set(map(_shown, self.index.full_vocabulary.words)), key=word_key)
+        known, left_out = self.index.full_vocabulary.words, self.selection.left_out
+        words = sorted({_shown(it) for it in known if it not in left_out}, key=word_key)
         view = E.View(
             E.Image(name="image", value="$image", zoom="true"),
             E.Header(value="Words for the whole picture"),
@@ -86,7 +89,14 @@ class Tasks:
             else quote(image.image)
         )
         return {
-            "data": {"image": self.prefix + name, "name": image.image, SUGGESTED: words},
+            "data": {
+                "image": self.prefix + name,
+                "name": image.image,
+                SUGGESTED: words,
+                "uris": list(map(self.index.thesaurus.uri, words)),
+                "model": training_of(self.index),
+                PARTIAL: self.selection.is_partial,
+            },
             "predictions": [{"model_version": MODEL_VERSION, "score": score, "result": result}],
         }
 

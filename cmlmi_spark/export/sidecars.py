@@ -7,7 +7,7 @@ import stat
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +16,8 @@ import pyarrow.compute as pc
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.export.destinations import check_folder, check_images
 from cmlmi_spark.export.exporting import Outcome, RunTasks, Share, Upserts
+from cmlmi_spark.export.json_records import training_of
+from cmlmi_spark.export.selection import LeftOut
 from cmlmi_spark.export.xmp_editing import Known, Sidecar, Tags
 from cmlmi_spark.images.file_names import is_camera_raw, local_path
 from cmlmi_spark.images.files import FAULTS, read_file
@@ -24,6 +26,7 @@ from cmlmi_spark.images.keywords import (
     find_keywords,
     is_anothers_sidecar,
     models_words,
+    without,
 )
 from cmlmi_spark.images.xmp import sidecar_names
 from cmlmi_spark.index.reader import Index, IndexedImage
@@ -49,7 +52,8 @@ class Sidecars:
 
     def write(self, shares: Sequence[Share], run: RunTasks) -> Outcome:
         """A deleted image's sidecar is its owner's to remove."""
-        upserts = [share for share in shares if isinstance(share, Upserts)]
+        # An image with no tag may have earlier ones to lose.
+        upserts = [replace(it, keeps_empty=True) for it in shares if isinstance(it, Upserts)]
         write_share = partial(
             self._write_share, _contested(self.index), _fully_labelled(self.index)
         )
@@ -60,16 +64,18 @@ class Sidecars:
         return outcome
 
     def _write_share(self, contested: set[str], complete: set[str], share: Upserts) -> Outcome:
-        outcome, swept = Outcome(), set()
+        outcome, swept, selection = Outcome(), set(), share.selection
         for images in share.batches(outcome):
             for image in images:
                 if (folder := posixpath.dirname(image.image)) not in swept:
                     swept.add(folder)
                     self.root.remove_abandoned(folder)  # What a killed export left.
-                tags = self._tags(image, image.image in complete)
+                tags = self._tags(image, image.image in complete and not selection.is_partial)
                 try:
                     owns_stem = image.image not in contested
-                    outcome.counts["sidecars"] += self._write_image(image.image, tags, owns_stem)
+                    outcome.counts["sidecars"] += self._write_image(
+                        image.image, tags, owns_stem, selection.left_out
+                    )
                 except Skipped as reason:
                     outcome.skipped[image.image] = str(reason)
         return outcome
@@ -79,9 +85,11 @@ class Sidecars:
         # A person's broad word keeps a path of its own, which outlasts a prediction below it.
         ends = [*thesaurus.narrowest(image.tags), *thesaurus.narrowest([*image.tags, *predicted])]
         paths = [path for word in dict.fromkeys(ends) for path in thesaurus.paths(word)]
-        return Tags(image.tags, is_complete, predicted, paths if thesaurus.file else ())
+        uris = {word: uri for word in (*image.tags, *predicted) if (uri := thesaurus.uri(word))}
+        filed = paths if thesaurus.file else ()
+        return Tags(image.tags, is_complete, predicted, filed, uris, training_of(self.index))
 
-    def _write_image(self, image: str, tags: Tags, owns_stem: bool) -> int:
+    def _write_image(self, image: str, tags: Tags, owns_stem: bool, left_out: LeftOut) -> int:
         """Returns how many sidecars changed."""
         collection = self.index.collection
         if not _exists(collection, image):
@@ -94,7 +102,12 @@ class Sidecars:
         known, n_changed = Known(found.people, ours, found.in_image, unmarked), 0
         for name, sidecar in sidecars.items():
             with _blaming(name):
+                held = sidecar.keywords if left_out and _exists(self.root, name) else []
                 if sidecar.update(tags, known):
+                    # Photo tools would take a sidecar without it for the keyword's removal.
+                    for word in without(sidecar.keywords, held) if left_out else ():
+                        if word in left_out:
+                            raise Skipped(f"Its sidecar would repeat its own keyword {word!r}.")
                     _replace(self.root, name, sidecar.to_bytes())
                     n_changed += 1
         return n_changed

@@ -17,7 +17,10 @@ from cmlmi_spark.spreadsheet import write_csv
 Records = list[dict[str, Any]]
 
 CSV_COLUMNS = ["image", "id", "action", "word", "source", "probability", "box", "boxes"]
-TAG = pa.struct([("word", pa.string()), ("probability", pa.float64()), *PUBLIC_BOX_FIELDS])
+CSV_COLUMNS += ["uri", "model"]
+TAG = pa.struct(
+    [("word", pa.string()), ("probability", pa.float64()), *PUBLIC_BOX_FIELDS, ("uri", pa.string())]
+)
 SCHEMA = pa.schema(
     [
         ("image", pa.string()),
@@ -26,6 +29,8 @@ SCHEMA = pa.schema(
         ("people_tags", pa.list_(pa.string())),
         ("rejected", pa.list_(pa.string())),
         ("action", pa.string()),
+        ("people_uris", pa.list_(pa.string())),
+        ("model", pa.string()),
     ]
 )
 ROW_GROUP_BYTES = 32 << 20
@@ -41,7 +46,7 @@ class Table:
 
 def records_of(shares: Iterable[Share], outcome: Outcome) -> Iterator[Records]:
     return (
-        [{**as_json(image), "action": share.action} for image in images]
+        [{**as_json(share.index, image), "action": share.action} for image in images]
         for share in shares
         for images in share.batches(outcome)
     )
@@ -54,11 +59,12 @@ def _write_csv(file: BinaryIO, batches: Iterable[Records]) -> None:
 
 def _csv_rows(record: dict[str, Any]) -> Iterator[list[Any]]:
     """A row for each tag, because a word may hold any separator that a cell could use."""
-    tags = [[word, "person", None, None, None] for word in record["people_tags"]]
+    people = zip(record["people_tags"], record["people_uris"], strict=True)
+    tags = [[word, "person", None, None, None, uri] for word, uri in people]
     for tag in record["tags"]:
-        tags.append([tag["word"], "model", tag["probability"], *box_cells(tag)])
-    for tag in tags or [[None] * 5]:
-        yield [record["image"], record["id"], record["action"], *tag]
+        tags.append([tag["word"], "model", tag["probability"], *box_cells(tag), tag["uri"]])
+    for tag in tags or [[None] * 6]:
+        yield [record["image"], record["id"], record["action"], *tag, record["model"]]
 
 
 def _write_jsonl(file: BinaryIO, batches: Iterable[Records]) -> None:

@@ -5,15 +5,19 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from cmlmi_spark.export.selection import Selection
 from cmlmi_spark.index.reader import Index, IndexedImage
 from cmlmi_spark.models.model import Model, load_model
 from cmlmi_spark.models.scorer import distinctiveness
-from cmlmi_spark.models.tagging import TagChoice
+from cmlmi_spark.words.spelling import word_key
 
 
 class Chooser:
-    def __init__(self, index: Index, choice: TagChoice) -> None:
-        model = indexed_model(index)
+    def __init__(self, index: Index, selection: Selection) -> None:
+        model, choice = indexed_model(index), selection.choice
+        self._left_out, self._answered = selection.left_out, selection.answered
+        is_left_out = [word in self._left_out for word in model.words]
+        self._n_left_out = sum(is_left_out)
         bars = np.full(len(model.words), choice.min_probability)
         if choice.precision is not None:
             bars = np.maximum(bars, model.thresholds(choice.precision))
@@ -32,23 +36,35 @@ class Chooser:
         at_risk = {
             model.words[word]: float(merits[word])
             for word in np.argsort(-merits)
-            if np.float32(bars[word]) < model.cutoffs[word]
+            if np.float32(bars[word]) < model.cutoffs[word] and not is_left_out[word]
         }
         self._at_risk = {word: it for word, it in at_risk.items() if word not in self._taught}
         self._taught_at_risk = {word: it for word, it in at_risk.items() if word in self._taught}
 
     def choose(self, image: IndexedImage) -> IndexedImage:
         """People's tags gain the words that they imply, as the predicted ones do."""
-        learned = (tag for tag in image.predicted if tag.word in self._bars)
+        people, known = self._peoples(image)
+        learned = (it for it in image.predicted if it.word in self._bars and it.word not in known)
         passing = [tag for tag in learned if tag.probability >= self._bars[tag.word]]
         order = np.argsort(-self._merits(tag[:2] for tag in passing), kind="stable")
         words = self._hierarchy.choose((passing[it].word for it in order), self._choice.top)
-        held, thesaurus = {tag.word: tag for tag in image.predicted}, self._thesaurus
-        chosen = [held[word] for word in words]
+        held = {tag.word: tag for tag in image.predicted}
+        chosen = [held[word] for word in words if word not in known]
         if self._choice.rank == "likely":
             chosen = self._hierarchy.likeliest_first(chosen)
-        standing = (it for it in image.tags if not thesaurus.is_among(it, image.rejected))
-        return dataclasses.replace(image, predicted=chosen, tags=thesaurus.with_broader(standing))
+        rejected = [word for word in image.rejected if word not in self._left_out]
+        return dataclasses.replace(image, predicted=chosen, tags=people, rejected=rejected)
+
+    def _peoples(self, image: IndexedImage) -> tuple[list[str], set[str]]:
+        """Their words to export, and those that are no news as predictions."""
+        implying = self._thesaurus.with_broader
+        standing = [it for it in image.tags if not self._thesaurus.is_among(it, image.rejected)]
+        kept = implying(it for it in standing if it not in self._left_out)
+        if self._answered is None:
+            return kept, set()
+        answered = set(map(word_key, self._answered.get(image.image, ())))
+        catalogued = implying(it for it in standing if word_key(it) not in answered)
+        return [it for it in kept if it not in catalogued], {*kept, *catalogued}
 
     def may_lack_tags(self, image: IndexedImage, chosen: IndexedImage) -> bool:
         """Whether a word that the index left out could have been chosen."""
@@ -66,8 +82,8 @@ class Chooser:
         """Unlike a taught word, a missing one of these is no likelier than the last top word."""
         own = set(self._thesaurus.narrowest(tag.word for tag in image.predicted)) - self._taught
         trained = [tag for tag in image.predicted if tag.word in own]
-        # Rejected words may be among the top ones.
-        surely_top = trained[: max(self._top_words - len(image.rejected), 0)]
+        # Words that are rejected or left out may be among the top ones.
+        surely_top = trained[: max(self._top_words - len(image.rejected) - self._n_left_out, 0)]
         ceiling = surely_top[-1].probability if surely_top else 1.0
         if not self._at_risk or ceiling < self._lowest_bar:
             return 0

@@ -1,6 +1,6 @@
 """Adding tags to an XMP document, from which only what an export added is ever removed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from lxml import etree
@@ -20,6 +20,7 @@ from cmlmi_spark.images.xmp import (
     IN_IMAGE,
     KEYWORD_FIELDS,
     LIGHTROOM,
+    MODEL,
     NO_FINGERPRINTS,
     PARTIAL,
     PREDICTED,
@@ -27,6 +28,7 @@ from cmlmi_spark.images.xmp import (
     STRAYED,
     SUBJECT,
     TAGS_LIST,
+    URIS,
     descriptions,
     field_keys,
     fingerprint,
@@ -49,7 +51,7 @@ LOOKALIKES = {
     HIERARCHICAL_SUBJECT: str.maketrans("|,", "\uff5c\uff0c"),
     TAGS_LIST: str.maketrans("/", "\uff0f"),
 }
-MARKS = (PREDICTED, STRAYED, DECLINED, COPIED, GIVEN, PARTIAL, IN_IMAGE, FILED)
+MARKS = (PREDICTED, STRAYED, DECLINED, COPIED, GIVEN, PARTIAL, IN_IMAGE, FILED, URIS)
 EMPTY = f"""<x:xmpmeta xmlns:x="adobe:ns:meta/">
  <rdf:RDF xmlns:rdf="{RDF}">
   <rdf:Description rdf:about="">
@@ -77,6 +79,8 @@ class Tags(NamedTuple):
     predicted: Sequence[str]
     paths: Sequence[list[str]]
     """They file some of these words under others."""
+    uris: Mapping[str, str]
+    model: str
 
 
 class Sidecar:
@@ -89,6 +93,11 @@ class Sidecar:
             raise ValueError("not XMP")
         if not descriptions(self.xmp):
             etree.SubElement(graph, f"{{{RDF}}}Description", {f"{{{RDF}}}about": ""})
+
+    @property
+    def keywords(self) -> list[str]:
+        paths = (path for field in KEYWORD_FIELDS for path in keyword_paths(self.xmp, field))
+        return [word for path in paths for word in path]
 
     @property
     def unmarked(self) -> list[str]:
@@ -122,11 +131,14 @@ class Sidecar:
         self._add(STRAYED, list(dict.fromkeys(strayed)))
         self._record(DECLINED, declined)
         self._file(tags.paths)
+        held = _keys(self.keywords) if tags.uris else ()
+        self._record(URIS, {uri for word, uri in tags.uris.items() if word_key(word) in held})
         if not is_ours and self._contents() == before:
             return False
         removed = fingerprints(self.xmp, IN_IMAGE) - set(map(fingerprint, people))
         in_image = removed | set(map(fingerprint, known.in_image))
         self._record(IN_IMAGE, in_image or {NO_FINGERPRINTS})
+        self._record(MODEL, {tags.model})
         if known.in_image:
             self._bag(SUBJECT)  # Even if empty, or the image's keywords would count again.
         return self._contents() != before

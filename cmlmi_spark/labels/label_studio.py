@@ -15,6 +15,8 @@ from cmlmi_spark.progress import log
 
 # An export gives only the numbers of a task's predictions, so our tasks carry their words here.
 SUGGESTED = "suggested"
+# True in those of our tasks that may lack words which the image is known to have.
+PARTIAL = "partial"
 OUR_REGION = re.compile(r"r\d{1,5}")
 YES_AND_NO = {"yes", "no", "true", "false"}
 LOCAL_FILES = "/data/local-files/?d="
@@ -79,7 +81,7 @@ def _records(task: Record, unused: set[str]) -> Iterator[Record]:
     offered, was_shown = _offered(task, answer), _began_as_prediction(task, answer)
     rejected = [word for word in offered if was_shown and word not in given]
     # Whoever never saw the words on offer has not denied them.
-    complete = was_shown or not offered
+    complete = (was_shown or not offered) and task["data"].get(PARTIAL) is not True
     yield {"image": image, "tags": given, "rejected": rejected, "complete": complete}
     for value in (region["value"] for region in naming):
         if "width" in value and not value.get("rotation"):

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from typing import IO, Any
 
-from rdflib import DCTERMS, OWL, RDF, SKOS, XSD, Graph, Literal, Namespace
+from rdflib import DCTERMS, OWL, RDF, SKOS, XSD, Graph, Literal, Namespace, URIRef
 from rdflib.store import Store
 from rdflib.term import Node
 
@@ -24,6 +24,8 @@ USED = *PREFERRED, *ALTERNATIVE, *LINKS, XL.literalForm, RDF.type, OWL.deprecate
 TEXT = None, XSD.string, XSD.normalizedString, XSD.token, RDF.langString, RDF.PlainLiteral
 NO_CONCEPTS = SKOS.ConceptScheme, SKOS.Collection, SKOS.OrderedCollection
 SYNTAXES = {"xml": "RDF/XML", "turtle": "Turtle", "json-ld": "JSON-LD"}
+NO_BASE = "file:///"
+"""A relative URI starts so, and means nothing outside its file."""
 
 Pairs = list[tuple[Node, Node]]
 
@@ -77,6 +79,8 @@ def read_skos(
         names.sort(key=lambda it: (not _is_text(it), ranks.get(_language(it), 0), str(it)))
         if subject not in successors:
             concepts[subject].word = str(names[0])
+            if isinstance(subject, URIRef) and not str(subject).startswith(NO_BASE):
+                concepts[subject].uri = str(subject)
         for heir in successors.get(subject, [subject]):
             for name in filter(_is_text, names + alternative[subject]):
                 # A bare number is a catalogue's key, and among tags it is a year.
@@ -126,7 +130,7 @@ def _parse(file: IO[bytes], syntax: str, source: str) -> dict[Node, Pairs]:
         if syntax == "json-ld":
             data = json.dumps(json.loads(data, object_hook=refuse_addresses)).encode()
         with warnings.catch_warnings(action="ignore"):
-            Graph(store).parse(data=data, format=syntax, publicID="file:///thesaurus")
+            Graph(store).parse(data=data, format=syntax, publicID=f"{NO_BASE}thesaurus")
     except (InputError, MemoryError, UnicodeDecodeError):
         raise
     except Exception as error:  # Each parser has exceptions of its own.

@@ -60,7 +60,7 @@ def read_concepts(
                 return read_skos(file, syntax, source, language, known)
         if language:
             raise InputError(f"{source} is not SKOS, so it has no languages: leave out --language.")
-        has_columns = re.search(rb"(?i)broader|parent|synonym|\APK|\APAR1", start)
+        has_columns = re.search(rb"(?i)broader|parent|synonym|\buri\b|\APK|\APAR1", start)
         if not (has_columns and TABLE_START.search(start)):
             return _read_keyword_list(file.read().decode("utf-8-sig").splitlines(), source)
     return _read_table(source, keep_case)
@@ -135,10 +135,10 @@ def _read_table(source: str, keep_case: bool) -> list[Concept]:
         ]
         for role, pattern in COLUMNS.items()
     }
-    if "word" not in keys or not any(columns.values()):
+    if "word" not in keys or not (any(columns.values()) or "uri" in keys):
         raise InputError(f"{source} needs the column word, and broader or synonyms. Name them so.")
     concepts: dict[str, Concept] = {}
-    links = []
+    uris, links = cells.columns[keys.index("uri")].to_pylist() if "uri" in keys else None, []
     for row, word in enumerate(cells.columns[keys.index("word")].to_pylist()):
         broader, synonyms, search_only = (
             [it for column in columns[role] for it in column[row] if word_key(it)]
@@ -153,6 +153,7 @@ def _read_table(source: str, keep_case: bool) -> list[Concept]:
             concept = concepts.setdefault(word_key(word, keep_case), Concept(word))
             concept.synonyms += synonyms
             concept.search_only += search_only
+            concept.uri = (uris and uris[row].strip()) or concept.uri
             links.append((place, concept, broader, synonyms))
     named = dict(concepts)
     for place, concept, _, synonyms in links:

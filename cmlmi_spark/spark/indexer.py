@@ -1,7 +1,7 @@
 """The jobs from Python, on the caller's Spark session, with DataFrames in and out."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, cast
 
 from pyspark.sql import DataFrame, SparkSession
@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame, SparkSession
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.export.cursors import Cursor
 from cmlmi_spark.export.exporting import plan_shares
+from cmlmi_spark.export.selection import Selection
 from cmlmi_spark.index.reader import Index
 from cmlmi_spark.jobs import training, whole_job
 from cmlmi_spark.jobs.extraction import extract
@@ -100,11 +101,14 @@ class Indexer:
         precision: float | None = None,
         rank: Rank = "likely",
         since: int | None = None,
+        new: bool = False,
+        leave_out: str | Sequence[str] = (),
     ) -> DataFrame:
         """A row for each indexed image, as `cmlmi export` gives, from the version of now."""
         choice = tag_choice(top, min_probability, precision, rank)
         index = Index.open(self._workspace)
-        shares = plan_shares(index, choice, since)
+        words = [leave_out] if isinstance(leave_out, str) else list(leave_out)
+        shares = plan_shares(index, Selection.of(index, choice, new, words), since)
         Cursor.of(index).remember(self._workspace)
         return as_frame(self._spark, shares)
 

@@ -56,7 +56,7 @@ def questions() -> dict[str, Any]:
 
 @api.get("/image")
 def image() -> dict[str, Any]:
-    return _versioned(**as_json(asked_image()))
+    return _versioned(**as_json(current_index(), asked_image()))
 
 
 @api.get("/words")

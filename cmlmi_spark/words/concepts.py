@@ -29,6 +29,9 @@ NAMES = pa.schema(
         ("concept", pa.int32()),
         ("broader", pa.list_(pa.int32())),
         ("search_only", pa.bool_()),
+        ("uri", pa.string()),
+        # Of a word with several meanings, the words directly above any of them.
+        ("maybe_broader", pa.list_(pa.int32())),
     ]
 )
 
@@ -41,6 +44,7 @@ class Concept:
     broader: list["Concept"] = field(default_factory=list)
     search_only: list[str] = field(default_factory=list)
     """Names that find it, but never rename a tag: a `plane` is not the German for a tarpaulin."""
+    uri: str | None = None
 
 
 def names_table(concepts: Sequence[Concept], keep_case: bool, source: str) -> pa.Table:
@@ -57,7 +61,7 @@ def names_table(concepts: Sequence[Concept], keep_case: bool, source: str) -> pa
         raise InputError(f"{source} holds no words. Check that it is the right file.")
     words = {name: tidy_spelling(str(its[0].word)) for name, its in places.items()}
     word_of = {it: words[name] for name, its in places.items() for it in its}
-    broader = _broader_words(concepts, word_of, source)
+    broader, maybe = _broader_words(concepts, word_of, source)
     check_levels(broader, source)
     names = _synonyms(word_of, words, keep_case, source) + [(it, it) for it in words.values()]
     search_only = _search_only(word_of, {key(name) for name, _ in names}, keep_case)
@@ -69,12 +73,15 @@ def names_table(concepts: Sequence[Concept], keep_case: bool, source: str) -> pa
         )
     rows = sorted((word_key(name) if keep_case else key(name), name, it) for name, it in names)
     row_of = {word: row for row, (_, name, word) in enumerate(rows) if name == word}
+    uris = {words[name]: its[0].uri for name, its in places.items() if len(its) == 1}
     columns = [
         [it[0] for it in rows],
         [it[1] for it in rows],
         [row_of[word] for _, _, word in rows],
         [[row_of[it] for it in broader[word]] if name == word else [] for _, name, word in rows],
         [name in search_only for _, name, _ in rows],
+        [uris.get(name) for _, name, _ in rows],
+        [[row_of[it] for it in maybe.get(name, ())] for _, name, _ in rows],
     ]
     return pa.table(columns, NAMES.with_metadata({"keep_case": str(int(keep_case))}))
 
@@ -104,8 +111,11 @@ def _broadest_first(broader: dict[T, list[T]], names: dict[T, str], source: str)
 
 def _broader_words(
     concepts: Sequence[Concept], word_of: dict[Concept, str], source: str
-) -> dict[str, list[str]]:
-    """A word with two meanings, as Orange under fruit and under colours, implies what both do."""
+) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """A word with two meanings, as Orange under fruit and under colours, implies what both do.
+
+    Such words come a second time, each with the words above either meaning.
+    """
     places: dict[str, list[Concept]] = defaultdict(list)
     for concept, word in word_of.items():
         places[word] += [concept] if concept.broader else []
@@ -133,7 +143,7 @@ def _broader_words(
             "all its places do. Give them distinct names.",
             *(source, len(unclear), first_few(unclear)),
         )
-    return broader
+    return broader, {it: [up for one in places[it] for up in nearest[one]] for it in homonyms}
 
 
 def _above(concept: Concept) -> Iterable[Concept]:

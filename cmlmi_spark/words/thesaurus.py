@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ class Names:
     def __init__(self, table: pa.Table) -> None:
         self.keep_case = table.schema.metadata[b"keep_case"] == b"1"
         keys, self.names, concepts, broader, *rest = (it.combine_chunks() for it in table.columns)
-        self._search_only = rest[0] if rest else None  # Format 2 has no such names.
+        self._optional = dict(zip(table.column_names[4:], rest, strict=True))
         self._ends, self._text = memoryview(keys.buffers()[1]).cast("i"), bytes(keys.buffers()[2])
         self.concepts, self._starts = np.from_dlpack(concepts), np.from_dlpack(broader.offsets)
         self._broader = np.from_dlpack(broader.values) if self._starts[-1] else self._starts[:0]
@@ -34,7 +34,7 @@ class Names:
         row = bisect_left(rows, key, key=self._key)
         while row < len(rows) and self._key(row) == key:
             if not self.keep_case or word_key(self.name(row), True) == word_key(name, True):
-                return None if self.is_search_only(row) else int(self.concepts[row])
+                return None if self.fact(row, "search_only") else int(self.concepts[row])
             row += 1
         return None
 
@@ -44,8 +44,9 @@ class Names:
     def name(self, row: int) -> str:
         return self.names[row].as_py()
 
-    def is_search_only(self, row: int) -> bool:
-        return self._search_only is not None and self._search_only[row].as_py()
+    def fact(self, row: int, column: str) -> Any:
+        """None if the table is of format 2, which has only the first four columns."""
+        return self._optional[column][row].as_py() if column in self._optional else None
 
     def broader(self, concept: int) -> list[int]:
         return self._broader[self._starts[concept] : self._starts[concept + 1]].tolist()
@@ -103,6 +104,14 @@ class Thesaurus:
     def above(self, name: str) -> tuple[str, ...]:
         """All the words that it implies, the nearest first."""
         return self._above(name) if self.file else ()
+
+    def in_any_meaning(self, name: str) -> tuple[str, ...]:
+        """The word, and all that it implies in any of its meanings, as Crow does birds."""
+        return self._in_any_meaning(name)
+
+    def uri(self, name: str) -> str | None:
+        """None too for a word that is the name of several concepts."""
+        return self._uri(name) if self.file else None
 
     def with_broader(self, words: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(it for word in words for it in (word, *self.above(word))))
@@ -172,17 +181,34 @@ class Thesaurus:
     def _word(self) -> Callable[[str], str]:
         return lru_cache(REMEMBERED)(lambda name: self._meaning(name).word)
 
+    def _fact(self, column: str, name: str) -> Any:
+        concept = self._meaning(name).concept
+        return self._table.fact(concept, column) if self._table and concept is not None else None
+
+    @cached_property
+    def _uri(self) -> Callable[[str], str | None]:
+        return lru_cache(REMEMBERED)(partial(self._fact, "uri"))
+
     @cached_property
     def _above(self) -> Callable[[str], tuple[str, ...]]:
         broader = lru_cache(REMEMBERED)(self.broader)
+        return lru_cache(REMEMBERED)(lambda name: _reached(self.word(name), broader)[1:])
 
-        def above(name: str) -> tuple[str, ...]:
-            found = [self.word(name)]
-            for word in found:
-                found += (it for it in broader(word) if it not in found)
-            return tuple(found[1:])
+    @cached_property
+    def _in_any_meaning(self) -> Callable[[str], tuple[str, ...]]:
+        def broader(word: str) -> list[str]:
+            rows, table = self._fact("maybe_broader", word), self._table
+            maybe = [self.word(table.name(it)) for it in rows] if rows and table else []
+            return maybe or self.broader(word)
 
-        return lru_cache(REMEMBERED)(above)
+        return lru_cache(REMEMBERED)(lambda name: _reached(self.word(name), broader))
+
+
+def _reached(word: str, broader: Callable[[str], list[str]]) -> tuple[str, ...]:
+    found = [word]
+    for one in found:
+        found += (it for it in broader(one) if it not in found)
+    return tuple(found)
 
 
 @lru_cache(maxsize=2)

@@ -42,16 +42,20 @@ def test_a_record_keeps_predictions_apart_from_peoples_verdicts(shelf, cmlmi):
                 "probability": 0.875,
                 "box": list(BOX),
                 "boxes": [{"box": list(BOX), "score": 0.875}],
+                "uri": None,
             },
             {
                 "word": "tall grass",
                 "probability": 0.75,
                 "box": list(BOX),
                 "boxes": [{"box": list(BOX), "score": 0.75}],
+                "uri": None,
             },
         ],
         "people_tags": ["tiger"],
         "rejected": [],
+        "people_uris": [None],
+        "model": shelf.workspace.current().model,
     }
     assert (exported["zoo/cat.jpg"]["tags"], exported["zoo/cat.jpg"]["rejected"]) == ([], ["tiger"])
 
@@ -66,8 +70,8 @@ def test_parquet_holds_the_same_as_json_lines(shelf, cmlmi, tmp_path, monkeypatc
 
 def test_csv_has_a_row_for_each_tag_and_for_an_image_without_any(shelf, cmlmi):
     lines = cmlmi("export", "-w", shelf.location, "--min-probability", 0.8).out.splitlines()
-    assert lines[0] == "image,id,action,word,source,probability,box,boxes"
-    assert sorted(lines[1:]) == [
+    assert lines[0] == "image,id,action,word,source,probability,box,boxes,uri,model"
+    assert sorted(it.removesuffix(f",,{shelf.workspace.current().model}") for it in lines[1:]) == [
         "lake.jpg,,upsert,water,model,0.9375,0.5 0 1 0.5,0.5 0 1 0.5",
         "zoo/cat.jpg,,upsert,pet,person,,,",
         "zoo/swim.jpg,,upsert,,,,,",

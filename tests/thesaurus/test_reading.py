@@ -71,7 +71,9 @@ def shown(cmlmi, tmp_path):
     def run():
         rows = csv.reader(io.StringIO(cmlmi("thesaurus", "-w", tmp_path / "ws").out))
         assert next(rows)[:3] == ["word", "broader", "synonyms"]
-        return {word: tuple(rest) for word, *rest in rows}
+        rows = list(rows)
+        width = 4 if any(row[3:4] not in ([], [""]) for row in rows) else 3  # Without the URIs.
+        return {row[0]: tuple(row[1:width]) for row in rows}
 
     return run
 

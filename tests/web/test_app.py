@@ -77,10 +77,13 @@ def test_the_api_describes_an_image_the_words_and_the_index(shelf, get):
                 "probability": 0.125,
                 "box": list(BOX),
                 "boxes": [{"box": list(BOX), "score": 0.125}],
+                "uri": None,
             }
         ],
         "people_tags": ["pet"],
         "rejected": ["tiger"],
+        "people_uris": [None],
+        "model": shelf.workspace.current().model,
     }
     assert get("/api/words").json["words"] == shelf.words
     assert get("/api/words", start="T", limit=2).json["words"] == ["tiger", "tall grass"]

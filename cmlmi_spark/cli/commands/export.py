@@ -26,6 +26,14 @@ TABLES = ("csv", "jsonl", "parquet")
     help="The default is TARGET's extension, or csv on standard output.",
 )
 @options.tag_choice
+@click.option("--new", is_flag=True, help="Only the tags that no label file gave.")
+@click.option(
+    "--leave-out",
+    multiple=True,
+    metavar="WORD",
+    help="Export neither this word nor any below it in the thesaurus. Repeatable.",
+)
+@click.option("--leave-out-file", metavar="FILE", multiple=True, help="The same, one word a line.")
 @click.option(
     "--since",
     metavar="CURSOR",
@@ -50,6 +58,9 @@ def command(
     target: str | None,
     location: str,
     output_format: str | None,
+    new: bool,
+    leave_out: tuple[str, ...],
+    leave_out_file: tuple[str, ...],
     since: str | None,
     sidecar_name: str | None,
     image_url: str | None,
@@ -71,6 +82,7 @@ def command(
     \b
     Examples:
       cmlmi export tags.csv -w workspace
+      cmlmi export new.csv -w workspace --new --precision 0.9 --leave-out 'Ethnic groups'
       cmlmi export -w workspace --format xmp --precision 0.8
       cmlmi export boxes.json -w workspace --format coco --min-probability 0.5
       cmlmi export tasks.json -w workspace --format label-studio --precision 0.5
@@ -82,9 +94,11 @@ def command(
     from cmlmi_spark.export.cursors import Cursor
     from cmlmi_spark.export.exporting import kept_from_gc, plan_shares, summarise
     from cmlmi_spark.export.label_studio import Tasks, WithConfiguration
+    from cmlmi_spark.export.selection import Selection
     from cmlmi_spark.export.sidecars import Sidecars
     from cmlmi_spark.export.table_formats import Table
     from cmlmi_spark.index.reader import LIKELY, Index
+    from cmlmi_spark.models.learning.word_selection import read_vocabulary
     from cmlmi_spark.models.tagging import tag_choice
     from cmlmi_spark.runners.runner import SPARK_TABLE
     from cmlmi_spark.settings import load_settings
@@ -104,9 +118,14 @@ def command(
     if output_format not in TABLES and not _is_given("top", "min_probability", "precision"):
         choice["min_probability"] = LIKELY  # Other tools show an unlikely tag like any other.
     settings = load_settings(config, {"spark": {"master": master}}, workspace.current().extraction)
+    for file in leave_out_file:
+        if not (listed := read_vocabulary(file)):
+            raise InputError(f"{file} names no word to leave out: write one a line.")
+        leave_out += tuple(listed)
     with kept_from_gc(workspace):
         index = Index.open(workspace)
         cursor = Cursor.of(index)
+        selection = Selection.of(index, tag_choice(**choice), new, leave_out)
         destination: Destination
         if output_format == "xmp":
             root = Folder.at(target) if target else index.collection
@@ -114,13 +133,15 @@ def command(
         elif output_format == "label-studio":
             if not target:
                 raise InputError("Label Studio needs two files: name a TARGET, such as tasks.json.")
-            tasks = Tasks.of(index, image_url)
+            tasks = Tasks.of(index, selection, image_url)
             place = _place(target, tasks, on_spark, overwrite, as_json)
             destination = WithConfiguration.beside(target, place, tasks, overwrite)
         elif table is None:
-            form = Coco(index) if output_format == "coco" else Table(output_format)
+            form = (
+                Coco(index, selection.left_out) if output_format == "coco" else Table(output_format)
+            )
             destination = _place(target, form, on_spark, overwrite, as_json)
-        shares = plan_shares(index, tag_choice(**choice), since)
+        shares = plan_shares(index, selection, since)
         if on_spark or table is not None:
             from cmlmi_spark.spark.export import export, export_table
             from cmlmi_spark.spark.session import spark_session

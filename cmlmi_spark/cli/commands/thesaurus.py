@@ -93,9 +93,11 @@ def _print(workspace: "Workspace") -> None:
     for word, names in sorted(thesaurus.synonyms().items(), key=lambda it: it[0].casefold()):
         synonyms = [it for it in names if thesaurus.word(it) == word]
         search_only = [it for it in names if it not in synonyms]
-        rows.append([word, *map(_cell, (thesaurus.broader(word), synonyms, search_only))])
-    width = 4 if any(row[3] for row in rows) else 3
-    print_csv(["word", "broader", "synonyms", "search only"][:width], (it[:width] for it in rows))
+        cells = map(_cell, (thesaurus.broader(word), synonyms, search_only))
+        rows.append([word, *cells, thesaurus.uri(word)])
+    width = max([3, *(at + 1 for at in (3, 4) if any(row[at] for row in rows))])
+    header = ["word", "broader", "synonyms", "search only", "uri"]
+    print_csv(header[:width], (it[:width] for it in rows))
 
 
 def _cell(words: list[str]) -> str:
