@@ -1,30 +1,25 @@
 """Tagging from Python, with no Spark."""
 
+import multiprocessing
 import os
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from itertools import repeat
+from typing import Any
 
 from cmlmi_spark.api.image_sources import Source, file_bytes
 from cmlmi_spark.errors import InputError
-from cmlmi_spark.features.extraction import decode
-from cmlmi_spark.features.extractor import Picture
 from cmlmi_spark.images.decoding import UnreadableImage
-from cmlmi_spark.models.annotation import IMAGES_A_BATCH
+from cmlmi_spark.models.annotation import Subject, tag_each
 from cmlmi_spark.models.model import Model, load_model
-from cmlmi_spark.models.tagging import (
-    Rank,
-    Tag,
-    TagChoice,
-    Top,
-    report_abstentions,
-    tag_choice,
-    tag_images,
-)
+from cmlmi_spark.models.tagging import Rank, Tag, TagChoice, Top, report_abstentions, tag_choice
 from cmlmi_spark.progress import log
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.words.thesaurus import Thesaurus
 from cmlmi_spark.words.vocabulary import with_words
 from cmlmi_spark.workspace.versions import Workspace
+
+ABSENT = Subject("", UnreadableImage())
 
 
 class Tagger:
@@ -46,6 +41,7 @@ class Tagger:
         self,
         image: Source,
         *,
+        record: Mapping[str, Any] | None = None,
         top: Top = None,
         min_probability: float = 0.0,
         precision: float | None = None,
@@ -53,6 +49,7 @@ class Tagger:
     ) -> list[Tag]:
         """The tags of a path, a file's bytes or a PIL image, best first.
 
+        record: what the catalogue says of it, by column. A model that learned from text reads it.
         top: at most this many, or "all". The default is 5, or all with `precision`.
         min_probability: only words at least this likely.
         precision: only tags that are right at least this often; an image may get none.
@@ -61,25 +58,31 @@ class Tagger:
         Raises InputError if the image cannot be read.
         """
         choice = self._choice(top, min_probability, precision, rank)
-        try:
-            decoded = decode(file_bytes(image), self._model.features)
-        except UnreadableImage as error:
-            raise InputError(f"Cannot tag {_shown(image)}: {error}") from error
-        return tag_images(self._model, [decoded], choice)[0]
+        return tag_source(self._model, image, choice, self._text(record))
 
     def tag_many(
         self,
         images: Iterable[Source],
         *,
+        records: Iterable[Mapping[str, Any] | None] | None = None,
         top: Top = None,
         min_probability: float = 0.0,
         precision: float | None = None,
         rank: Rank = "likely",
     ) -> Iterator[list[Tag] | None]:
-        """As `tag`, for each image in turn and in batches. One that cannot be read gives None."""
+        """As `tag`, in order, and many on all cores. One that cannot be read gives None."""
         if isinstance(images, str | bytes | bytearray) or not isinstance(images, Iterable):
             raise InputError("tag_many takes several images, such as a list: use tag for one.")
-        return tag_sources(self._model, images, self._choice(top, min_probability, precision, rank))
+        choice = self._choice(top, min_probability, precision, rank)
+        texts = None if records is None else map(self._text, records)
+        return tag_sources(self._model, images, choice, texts, _allowed_cores())
+
+    def _text(self, record: Mapping[str, Any] | None) -> str:
+        if record is None:
+            return ""
+        from cmlmi_spark.labels.records import text_given
+
+        return text_given(record, self._model.settings.text_columns)
 
     def _choice(
         self, top: Top, min_probability: float, precision: float | None, rank: Rank
@@ -92,23 +95,48 @@ class Tagger:
 
 
 def tag_sources(
-    model: Model, sources: Iterable[Source | None], choice: TagChoice
+    model: Model,
+    sources: Iterable[Source | None],
+    choice: TagChoice,
+    texts: Iterable[str] | None = None,
+    most_cores: int | None = 1,
 ) -> Iterator[list[Tag] | None]:
-    decoded = (_decode_or_warn(source, model) for source in sources)
-    while batch := list(islice(decoded, IMAGES_A_BATCH)):
-        tags = iter(tag_images(model, [image for image in batch if image is not None], choice))
-        yield from (None if image is None else next(tags) for image in batch)
+    """None for a source that is None, and with a warning for one that cannot be read."""
+
+    def subjects() -> Iterator[Subject]:
+        given = iter(repeat("") if texts is None else texts)
+        for source in sources:
+            if (text := next(given, None)) is None:
+                raise InputError("There are fewer records than images: give one for each, or None.")
+            yield ABSENT if source is None else _subject(model, source, text)
+        if texts is not None and next(given, None) is not None:
+            raise InputError("There are more records than images: give one for each.")
+
+    for shown, tags, _ in tag_each(model, subjects(), choice, most_cores):
+        if isinstance(tags, UnreadableImage) and shown:
+            log.warning("Skipped %s: %s", shown, tags)
+        yield None if isinstance(tags, UnreadableImage) else tags
 
 
-def _decode_or_warn(source: Source | None, model: Model) -> Picture | None:
-    if source is None:
-        return None
-    try:
-        return decode(file_bytes(source), model.features)
-    except UnreadableImage as error:
-        log.warning("Skipped %s: %s", _shown(source), error)
-        return None
+def tag_source(model: Model, source: Source, choice: TagChoice, text: str = "") -> list[Tag]:
+    """Raises InputError if it cannot be read."""
+    [(shown, tags, _)] = tag_each(model, [_subject(model, source, text)], choice)
+    if isinstance(tags, UnreadableImage):
+        raise InputError(f"Cannot tag {shown}: {tags}") from tags
+    return tags
 
 
-def _shown(source: Source) -> str:
-    return os.fsdecode(source) if isinstance(source, str | os.PathLike) else "an image"
+def _subject(model: Model, source: Source, text: str) -> Subject:
+    if isinstance(source, str | os.PathLike):
+        return Subject(path := os.fsdecode(source), partial(file_bytes, path), text)
+    subject = Subject("an image", partial(file_bytes, source), text)
+    # The caller may change or close anything but bytes as soon as the next image is asked for.
+    return subject if isinstance(source, bytes) else subject._replace(image=subject.load(model))
+
+
+def _allowed_cores() -> int | None:
+    """Spark, joblib and their like tell their workers by OMP_NUM_THREADS how many they may use."""
+    if multiprocessing.current_process().daemon:  # It may have no children.
+        return 1
+    threads = os.environ.get("OMP_NUM_THREADS", "")
+    return int(threads) if threads.isdecimal() else None

@@ -1,12 +1,12 @@
 """The bounded basis over which every word is expressed: the features, and some landmarks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from cmlmi_spark.features.registry import extractor
-from cmlmi_spark.numerics.kernels import gaussian, squared_distances
+from cmlmi_spark.numerics.kernels import gaussian, squared_distances, squared_norms
 from cmlmi_spark.workspace.arrays import Arrays
 from cmlmi_spark.workspace.feature_store import Features, View
 
@@ -24,6 +24,7 @@ def rooted(view: View, values: np.ndarray) -> np.ndarray:
 class Basis:
     arrays: Arrays
     gamma: float
+    _norms: dict[View, np.ndarray] = field(default_factory=dict, init=False, compare=False)
 
     def points(self, view: View, values: np.ndarray) -> np.ndarray:
         """Centred, and scaled to a mean squared norm of 1."""
@@ -36,13 +37,19 @@ class Basis:
     def landmarks(self, view: View) -> np.ndarray:
         return self.arrays[f"{view}.landmarks"]
 
+    def distances(self, view: View, points: np.ndarray) -> np.ndarray:
+        """To each landmark, squared. Their norms would cost one image more than its products do."""
+        if view not in self._norms:
+            self._norms[view] = squared_norms(self.landmarks(view))
+        return squared_distances(points, self.landmarks(view), self._norms[view])
+
     def embed_regions(self, view: View, points: np.ndarray) -> np.ndarray:
         """Coordinates in which a linear machine is a kernel machine.
 
         points: (n_images, n_regions, n_dimensions). The last coordinate is a constant.
         """
         flat = points.reshape(-1, points.shape[2])
-        kernel = gaussian(squared_distances(flat, self.landmarks(view)), self.gamma)
+        kernel = gaussian(self.distances(view, flat), self.gamma)
         embedded = with_constant(kernel @ self.arrays[f"{view}.whitening"], flat)
         return embedded.reshape(*points.shape[:2], embedded.shape[1])
 
@@ -84,8 +91,7 @@ class Batch:
     def distances(self, view: View) -> np.ndarray:
         """From each whole image to each landmark, squared."""
         if view not in self._distances:
-            landmarks = self.basis.landmarks(view)
-            self._distances[view] = squared_distances(self.points(view)[:, 0], landmarks)
+            self._distances[view] = self.basis.distances(view, self.points(view)[:, 0])
         return self._distances[view]
 
     def joint_distances(self, views: Sequence[View]) -> np.ndarray:

@@ -21,17 +21,19 @@ COLOURS = "#ffd23f", "#3bceac", "#ff6b9d", "#5bc0ff", "#ff9142", "#c59bff"
 SUFFIX = ".tags.jpg"
 
 
-def heat_maps(
-    model: Model, features: Features, image: int, words: Sequence[str]
-) -> dict[str, np.ndarray]:
-    """For each word that can be placed, (height, width) from 0 to 1."""
-    numbers = np.array([model.words.index(word) for word in words[:MOST_TAGS]], np.intp)
-    located = model.locate(subset(features, slice(image, image + 1)), 0 * numbers, numbers)
-    return {
+def draw_tags(
+    model: Model, features: Features, row: int, image: Image.Image, tags: Sequence[Tag]
+) -> Image.Image:
+    """The image is that `row` of the features. A word that another implies is left out."""
+    words = model.thesaurus.narrowest(tag.word for tag in tags)[:MOST_TAGS]
+    numbers = np.array([model.words.index(word) for word in words], np.intp)
+    located = model.locate(subset(features, slice(row, row + 1)), 0 * numbers, numbers)
+    heat_maps = {
         words[tag]: heat
-        for tags, scores in located
-        for tag, heat in zip(tags, scores.heat(), strict=True)
+        for placed, scores in located
+        for tag, heat in zip(placed, scores.heat(), strict=True)
     }
+    return draw(image, [tag for tag in tags if tag.word in words], heat_maps)
 
 
 class Drawings:
@@ -46,15 +48,13 @@ class Drawings:
                 "them: give --draw another folder."
             )
 
-    def write(
-        self, name: str, image: Image.Image, tags: Sequence[Tag], heat: Mapping[str, np.ndarray]
-    ) -> None:
+    def write(self, name: str, drawing: Image.Image) -> None:
         stem = posixpath.splitext(name)[0]
         names = (f"{stem}{f'-{it}' if it > 1 else ''}{SUFFIX}" for it in count(1))
         free = next(it for it in names if it.casefold() not in self._taken)
         self._taken.add(free.casefold())
         with self._folder.writing(free) as file:
-            draw(image, tags[:MOST_TAGS], heat).save(file, "JPEG", quality=90)
+            drawing.save(file, "JPEG", quality=90)
 
 
 def draw(image: Image.Image, tags: Sequence[Tag], heat: Mapping[str, np.ndarray]) -> Image.Image:

@@ -7,12 +7,18 @@ import scipy
 JITTER = 1e-3
 
 
-def squared_distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """(n_points, n_others)"""
+def squared_norms(points: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", points, points)
+
+
+def squared_distances(
+    points: np.ndarray, others: np.ndarray, norms: np.ndarray | None = None
+) -> np.ndarray:
+    """(n_points, n_others). `norms` are the others' squared ones, if they are known."""
     distances = points @ others.T
     distances *= -2
-    distances += np.einsum("ij,ij->i", points, points)[:, None]
-    distances += np.einsum("ij,ij->i", others, others)
+    distances += squared_norms(points)[:, None]
+    distances += squared_norms(others) if norms is None else norms
     return np.maximum(distances, 0, out=distances)
 
 

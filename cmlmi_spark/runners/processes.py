@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import cached_property
 from itertools import islice
@@ -45,29 +45,29 @@ class ProcessRunner(Runner):
         weights, done = weights or [1] * len(items), 0.0
         results: dict[int, R] = {}
         with progress(title) as report:
-            try:
-                for number, result in self._as_they_finish(function, items):
-                    results[number] = result
-                    report(done := done + weights[number], sum(weights))
-            except BaseException as error:
-                self.close()  # The other tasks must not write on after the job has failed.
-                if isinstance(error, BrokenProcessPool):
-                    raise worker_died(title) from error
-                raise
+            for number, result in self.as_they_finish(title, function, items):
+                results[number] = result
+                report(done := done + weights[number], sum(weights))
         return [results[number] for number in range(len(items))]
 
-    def _as_they_finish(
-        self, function: Callable[[T], R], items: Sequence[T]
+    def as_they_finish(
+        self, title: str, function: Callable[[T], R], items: Iterable[T]
     ) -> Iterator[tuple[int, R]]:
         """None is queued, since the pool cannot be stopped cleanly with tasks in its queue."""
         waiting, running = enumerate(items), dict[Future[R], int]()
-        while True:
-            for number, item in islice(waiting, self.n_cores - len(running)):
-                running[self._pool.submit(function, item)] = number
-            if not running:
-                return
-            for task in wait(running, return_when=FIRST_COMPLETED).done:
-                yield running.pop(task), task.result()
+        try:
+            while True:
+                for number, item in islice(waiting, self.n_cores - len(running)):
+                    running[self._pool.submit(function, item)] = number
+                if not running:
+                    return
+                for task in wait(running, return_when=FIRST_COMPLETED).done:
+                    yield running.pop(task), task.result()
+        except BaseException as error:
+            self.close()  # The other tasks must not write on after the job has failed.
+            if isinstance(error, BrokenProcessPool):
+                raise worker_died(title) from error
+            raise
 
     def close(self) -> None:
         if pool := self.__dict__.pop("_pool", None):

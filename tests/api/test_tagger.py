@@ -89,12 +89,29 @@ def test_hidden_pixels_do_not_count(tagger):
     assert tagger.tag(picture) == tagger.tag(on_white)
 
 
-def test_many_keep_their_places_across_batches(tagger, swatches, tmp_path):
+@pytest.mark.parametrize("cores", ["1", "2"])
+def test_many_keep_their_places_across_batches(tagger, swatches, tmp_path, monkeypatch, cores):
+    monkeypatch.setenv("OMP_NUM_THREADS", cores)
     rows = [(b"not an image", None), *swatches.rows, (tmp_path / "gone.jpg", None), *swatches.rows]
     tagged = tagger.tag_many((image for image, _ in rows), min_probability=0.5)
     words = [tags and {tag.word for tag in tags} for tags in tagged]
     assert words == [tags and set(tags) for _, tags in rows]
     assert list(tagger.tag_many([b""])) == [None]
+
+
+def test_an_image_may_be_changed_once_the_next_is_asked_for(tagger):
+    def frames(screen):
+        for colour in ("red", "green"):
+            screen.paste(swatch({0: colour}))
+            yield screen
+
+    assert [it[0].word for it in tagger.tag_many(frames(swatch({})))] == ["red", "green"]
+
+
+@pytest.mark.parametrize("records", [[], [None, None]])
+def test_each_image_needs_its_own_record(tagger, records):
+    with pytest.raises(InputError, match="records than images"):
+        list(tagger.tag_many([b""], records=records))
 
 
 def test_a_workspace_and_an_image_in_s3(workspace, swatches, tagger, bucket):
