@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 from pyarrow import fs
 
-from cmlmi_spark.collection.listing import LeftOut, Lister, Listing, TooManyFiles
+from cmlmi_spark.collection.listing import LeftOut, Lister, Listing
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.settings.sections import IndexSettings
 from cmlmi_spark.storage import Folder
@@ -14,7 +14,7 @@ from cmlmi_spark.workspace.sql import Database
 from cmlmi_spark.workspace.tables import strings
 from cmlmi_spark.workspace.versions import Workspace
 
-FOLDERS_TO_PEEK_INTO, NAMES_TO_PEEK_AT = 1000, 100
+NAMES_TO_PEEK_AT = 100
 
 
 def check_collection(images: str, workspace: Workspace, allow_deletions: bool = False) -> None:
@@ -92,19 +92,8 @@ class DeletionGuard:
 
 def _is_empty(root: Folder) -> bool:
     """Only if it surely is: the patterns may let in a folder, or leave out one that is closed."""
-    lister, folders = Lister(root), [""]
-    for _ in range(FOLDERS_TO_PEEK_INTO):
-        if not folders:
-            return True
-        try:
-            found = lister.folder(folder := folders.pop(), NAMES_TO_PEEK_AT)
-        except TooManyFiles:
-            return False
-        except InputError:
-            if folder:
-                return False
-            raise
-        if found.files or found.links or found.left_out:
-            return False
-        folders += found.folders
-    return False
+    try:
+        found = Lister(root).walk([""], NAMES_TO_PEEK_AT, NAMES_TO_PEEK_AT, is_strict=True)
+    except InputError:
+        return False
+    return not (found.files or found.links or found.left_out or found.folders)

@@ -3,11 +3,10 @@
 import errno
 import math
 import os
-import posixpath
 import stat
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
@@ -66,7 +65,7 @@ class Entry(NamedTuple):
     name: str
     is_folder: bool = False
     is_link: bool = False
-    facts: tuple[int, int, str | None] | None = None
+    facts: tuple[Any, ...] | None = None
     """An image's size, time of change and ETag."""
 
 
@@ -130,15 +129,28 @@ class Lister:
 
     def folder(self, subfolder: str, most: float = math.inf) -> Found:
         """In a bucket, it may take in the folders below. Past `most` names, raises TooManyFiles."""
+        try:
+            keys = _all_keys_below(self.root, subfolder)
+            if not keys:
+                return self._sorted_out(subfolder, _at_most(_entries(self.root, subfolder), most))
+            found, keys = Found(), _at_most(keys, most)
+            while some := list(islice(keys, ROWS_AT_ONCE)):
+                listed = [(_path(subfolder, it.name), *it[2:]) for it in some]
+                found.add(self.sift(_as_table(listed)))
+            return found
+        except OSError as error:
+            place = self.root.child(subfolder)
+            if error.errno in FAULTS:
+                remedy = ", or leave it out with --exclude" if subfolder else ""
+                raise InputError(
+                    f"Cannot list the folder {place}: {FAULTS[error.errno]}. "
+                    f"Check its name, and that you may read it{remedy}."
+                ) from error
+            raise CmlmiError(f"Cannot list the folder {place} ({error}). Try again.") from error
+
+    def _sorted_out(self, subfolder: str, entries: Iterable[Entry]) -> Found:
         found, rows, links = Found(), [], Links(self.root, self.exclusions)
-        with _listing(self.root, subfolder):
-            if keys := _all_keys_below(self.root, subfolder):
-                keys = _at_most(keys, most)
-                while some := list(islice(keys, ROWS_AT_ONCE)):
-                    listed = [(_path(subfolder, it.name), *it[2:]) for it in some]
-                    found.add(self.sift(_as_table(listed)))
-                return found
-        for entry in _at_most(_entries(self.root, subfolder), most):
+        for entry in entries:
             path = _path(subfolder, entry.name)
             reason = self.exclusions.reason(path, entry.is_folder)
             if not reason and (entry.is_link or self.trees):
@@ -438,33 +450,16 @@ def _count_inside(root: Folder, folders: list[str], counts: Counter[str]) -> boo
                     counts[extension(entry.name.lstrip("."))] += 1
                 elif not entry.is_link and len(below) <= FOLDERS_TO_COUNT:
                     below.append(f"{folder}/{entry.name}")
-        except CmlmiError:  # That may be why it is left out.
+        except (CmlmiError, OSError):  # That may be why it is left out.
             is_complete = False
         pending += sorted(below)
     return is_complete and not pending
 
 
 def _entries(root: Folder, subfolder: str, with_facts: bool = True) -> Iterator[Entry]:
-    with _listing(root, subfolder):
-        if root.is_local:
-            yield from _local_entries(root, subfolder, with_facts)
-        else:
-            yield from _remote_entries(root, subfolder)
-
-
-@contextmanager
-def _listing(root: Folder, subfolder: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        place = posixpath.join(root.location, subfolder).rstrip("/")
-        if error.errno in FAULTS:
-            remedy = ", or leave it out with --exclude" if subfolder else ""
-            raise InputError(
-                f"Cannot list the folder {place}: {FAULTS[error.errno]}. "
-                f"Check its name, and that you may read it{remedy}."
-            ) from error
-        raise CmlmiError(f"Cannot list the folder {place} ({error}). Try again.") from error
+    if root.is_local:
+        return _local_entries(root, subfolder, with_facts)
+    return _remote_entries(root, subfolder)
 
 
 def _local_entries(root: Folder, subfolder: str, with_facts: bool) -> Iterator[Entry]:
@@ -478,15 +473,12 @@ def _local_entries(root: Folder, subfolder: str, with_facts: bool) -> Iterator[E
                     facts = _follow_if_possible(entry)
                     # Reading a pipe or a device might never end.
                     is_file = stat.S_ISREG(facts.st_mode) or stat.S_ISLNK(facts.st_mode)
-                    known = facts.st_size, facts.st_mtime_ns, _disk_tag(facts)
+                    # For an ETag: tools can put a file's time back, but not that of its status.
+                    etag = f"{facts.st_ctime_ns} {facts.st_mtime_ns}"
+                    known = facts.st_size, facts.st_mtime_ns, etag
                     yield Entry(name, False, entry.is_symlink(), known if is_file else None)
             else:
                 yield Entry(name)
-
-
-def _disk_tag(facts: os.stat_result) -> str:
-    """An ETag for a file on a disk. Tools can put its time back, but not the time of its status."""
-    return f"{facts.st_ctime_ns} {facts.st_mtime_ns}"
 
 
 def _follow_if_possible(entry: os.DirEntry[bytes]) -> os.stat_result:
@@ -503,19 +495,10 @@ def _remote_entries(root: Folder, subfolder: str) -> Iterator[Entry]:
     entries = list(root.scan(subfolder))
     if not entries and not root.exists(subfolder):
         raise FileNotFoundError(errno.ENOENT, subfolder)
-    for entry in entries:
-        if not entry.is_folder:
-            yield _remote_file(entry)
-        elif entry.name:
-            yield Entry(entry.name, is_folder=True)
-        else:  # Keys that go on with `//`.
-            below = root.scan(subfolder, recursive=True)
-            yield from (_remote_file(it) for it in below if it.name.startswith("/"))
-
-
-def _remote_file(file: Listed) -> Entry:
-    facts = file.size, file.modified_ns, file.etag
-    return Entry(file.name, facts=facts if has_image_extension(file.name) else None)
+    if not all(it.name for it in entries if it.is_folder):  # Keys that go on with `//`.
+        entries += (it for it in root.scan(subfolder, recursive=True) if it.name.startswith("/"))
+    for name, is_folder, *facts in (it for it in entries if it.name):
+        yield Entry(name, is_folder, facts=tuple(facts) if has_image_extension(name) else None)
 
 
 def _all_keys_below(root: Folder, subfolder: str) -> Iterator[Listed] | None:

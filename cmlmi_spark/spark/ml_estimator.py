@@ -26,7 +26,7 @@ from cmlmi_spark.progress import log
 from cmlmi_spark.settings import Settings, load_settings
 from cmlmi_spark.spark.ml_archive import pack
 from cmlmi_spark.spark.ml_model import TagModel
-from cmlmi_spark.spark.ml_params import ParamsWriter, TagParams, find_column, param
+from cmlmi_spark.spark.ml_params import ParamsWriter, TagParams, accessors, find_column, param
 from cmlmi_spark.spark.ml_tasks import EXTRACTED, extract_rows
 from cmlmi_spark.spark.runner import SparkRunner
 from cmlmi_spark.spark.session import kind_of
@@ -61,6 +61,11 @@ class TagEstimator(Estimator[TagModel], TagParams, HasLabelCol, DefaultParamsRea
         None,
     )
 
+    setLabelCol = accessors(HasLabelCol.labelCol)[1]
+    getPreset, setPreset = accessors(preset)
+    getSettings, setSettings = accessors(settings)
+    getWorkDir, setWorkDir = accessors(workDir)
+
     @keyword_only
     def __init__(
         self,
@@ -83,27 +88,6 @@ class TagEstimator(Estimator[TagModel], TagParams, HasLabelCol, DefaultParamsRea
     def setParams(self, **params: Any) -> Self:
         """Takes the constructor's keywords."""
         return self._set(**params)
-
-    def setLabelCol(self, value: str) -> Self:
-        return self._set(labelCol=value)
-
-    def getPreset(self) -> str | None:
-        return self.getOrDefault(self.preset)
-
-    def setPreset(self, value: str | None) -> Self:
-        return self._set(preset=value)
-
-    def getSettings(self) -> dict[str, Any] | None:
-        return self.getOrDefault(self.settings)
-
-    def setSettings(self, value: Mapping[str, Any] | None) -> Self:
-        return self._set(settings=value)
-
-    def getWorkDir(self) -> str | None:
-        return self.getOrDefault(self.workDir)
-
-    def setWorkDir(self, value: str | os.PathLike[str] | None) -> Self:
-        return self._set(workDir=value)
 
     def write(self) -> MLWriter:
         return ParamsWriter(self)

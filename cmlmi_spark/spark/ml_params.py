@@ -1,7 +1,7 @@
 """The Params that the pyspark.ml estimator hands on to its model."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, TypeVar
 
 from pyspark.errors import AnalysisException
 from pyspark.ml.param import Param, Params, TypeConverters
@@ -14,6 +14,9 @@ from cmlmi_spark.errors import InputError
 from cmlmi_spark.models.tagging import Rank, TagChoice, Top, tag_choice
 from cmlmi_spark.spark.session import kind_of
 
+T = TypeVar("T")
+Stage = TypeVar("Stage", bound=Params)
+
 
 class ParamsWriter(DefaultParamsWriter):
     def _handleOverwrite(self, path: str) -> None:
@@ -24,6 +27,13 @@ class ParamsWriter(DefaultParamsWriter):
 def param(name: str, doc: str, convert: Callable[[Any], Any], *kept: object) -> Param:
     """`kept` are the values, such as None, that pass without conversion."""
     return Param(Params._dummy(), name, doc, lambda it: it if it in kept else convert(it))
+
+
+def accessors(of: "Param[T]") -> tuple[Callable[[Any], T], Callable[[Stage, T], Stage]]:
+    """A Param's getter and its setter."""
+    return lambda self: self.getOrDefault(of.name), lambda self, value: self._set(
+        **{of.name: value}
+    )
 
 
 class TagParams(HasInputCol, HasPredictionCol):
@@ -46,41 +56,18 @@ class TagParams(HasInputCol, HasPredictionCol):
         TypeConverters.toString,
     )
 
+    setInputCol = accessors(HasInputCol.inputCol)[1]
+    setPredictionCol = accessors(HasPredictionCol.predictionCol)[1]
+    getTop, setTop = accessors(top)
+    getMinProbability, setMinProbability = accessors(minProbability)
+    getPrecision, setPrecision = accessors(precision)
+    getRank, setRank = accessors(rank)
+
     def __init__(self) -> None:
         super().__init__()
         self._setDefault(
             inputCol="image", top=None, minProbability=0.0, precision=None, rank="likely"
         )
-
-    def setInputCol(self, value: str) -> Self:
-        return self._set(inputCol=value)
-
-    def setPredictionCol(self, value: str) -> Self:
-        return self._set(predictionCol=value)
-
-    def getTop(self) -> Top:
-        return self.getOrDefault(self.top)
-
-    def setTop(self, value: Top) -> Self:
-        return self._set(top=value)
-
-    def getMinProbability(self) -> float:
-        return self.getOrDefault(self.minProbability)
-
-    def setMinProbability(self, value: float) -> Self:
-        return self._set(minProbability=value)
-
-    def getPrecision(self) -> float | None:
-        return self.getOrDefault(self.precision)
-
-    def setPrecision(self, value: float | None) -> Self:
-        return self._set(precision=value)
-
-    def getRank(self) -> Rank:
-        return self.getOrDefault(self.rank)
-
-    def setRank(self, value: Rank) -> Self:
-        return self._set(rank=value)
 
     def _choice(self) -> TagChoice:
         return tag_choice(

@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pandas as pd
 import pyarrow as pa
@@ -21,6 +21,7 @@ from cmlmi_spark.runners.runner import FitGroup, GroupRow, Machine, Runner
 from cmlmi_spark.spark.failures import explained
 from cmlmi_spark.spark.session import kind_of
 from cmlmi_spark.spark.tasks import (
+    batched_by_size,
     collected,
     result_frame,
     run_tasks,
@@ -113,7 +114,9 @@ class SparkRunner(Runner):
         group_of = {key: group for group, key in key_of.items()}
 
         def send(item: T) -> Iterator[pa.RecordBatch]:
-            return _batches((key_of[group], *rest) for group, *rest in rows_of(item))
+            rows: Iterable[Any] = ((key_of[group], *rest) for group, *rest in rows_of(item))
+            for batch in batched_by_size(rows, lambda row: len(row[2]) + 16, BATCH_BYTES):
+                yield pa.record_batch(list(zip(*batch, strict=True)), schema=ROWS)
 
         def fit_group(rows: pd.DataFrame) -> pd.DataFrame:
             rows = rows.sort_values("example")
@@ -154,15 +157,3 @@ def partition_keys(spark: SparkSession, n_partitions: int) -> list[int]:
     keys = spark.range(KEYS_TRIED_A_PARTITION * n_partitions, numPartitions=1)
     partition = functions.pmod(functions.hash("id"), functions.lit(n_partitions))
     return [key for _, key in sorted(keys.groupBy(partition).min("id").collect())]
-
-
-def _batches(rows: Iterable[tuple]) -> Iterator[pa.RecordBatch]:
-    waiting, size = [], 0
-    for row in rows:
-        waiting.append(row)
-        size += len(row[2]) + 16
-        if size >= BATCH_BYTES:
-            yield pa.record_batch(list(zip(*waiting, strict=True)), schema=ROWS)
-            waiting, size = [], 0
-    if waiting:
-        yield pa.record_batch(list(zip(*waiting, strict=True)), schema=ROWS)

@@ -38,7 +38,8 @@ def run_tasks(
 
     `weights` tells the progress bar how much work each item is.
     """
-    rounds, results = list(_rounds(items)), list[R]()
+    rounds = list(batched_by_size(map(cloudpickle.dumps, items), len, ROUND_BYTES))
+    results: list[R] = []
     for number, packed in enumerate(rounds, 1):
         name = title if len(rounds) == 1 else f"{title}, part {number} of {len(rounds)}"
         with tracked(spark, name, weights[len(results) :][: len(packed)]):
@@ -134,11 +135,13 @@ def _result(function: Callable[[T], R], numbered: tuple[int, T]) -> list[pa.Reco
     return [pa.record_batch([[number], [cloudpickle.dumps(function(item))]], schema=RESULTS)]
 
 
-def _rounds(items: Sequence[T]) -> Iterator[list[bytes]]:
+def batched_by_size(
+    items: Iterable[T], size_of: Callable[[T], int], full: int
+) -> Iterator[list[T]]:
     waiting, size = [], 0
-    for packed in map(cloudpickle.dumps, items):
-        waiting.append(packed)
-        if (size := size + len(packed)) >= ROUND_BYTES:
+    for item in items:
+        waiting.append(item)
+        if (size := size + size_of(item)) >= full:
             yield waiting
             waiting, size = [], 0
     if waiting:
