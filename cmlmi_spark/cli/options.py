@@ -147,6 +147,13 @@ tag_choice = together(
 )
 
 
+field = click.option(
+    "--field",
+    "fields",
+    multiple=True,
+    metavar="NAME",
+    help="A column with one value an image. Repeatable. A workspace remembers it.",
+)
 training_options = together(
     click.option(
         "--labels",
@@ -166,6 +173,7 @@ training_options = together(
         help="Words, one a line, to tag even if they have no example. Needs --preset best.",
     ),
     click.option("--seed", type=int, metavar="N", help="Decides the folds and the samples."),
+    field,
     label_reading,
     master,
     config,
@@ -187,7 +195,8 @@ def overrides(given: dict[str, Any]) -> dict[str, Any]:
         "spark": ("master",),
     }
     nested = {part: {name: given.get(name) for name in names} for part, names in sections.items()}
-    nested["labels"] |= {name: given.get(name) or None for name in ("folder_column", "tags_column")}
+    columns = "folder_column", "tags_column", "fields"
+    nested["labels"] |= {name: given.get(name) or None for name in columns}
     patterns = {name: given.get(name) or None for name in ("exclude", "include")}
     collection = patterns | {"inventory": given.get("inventory")}
     return {"preset": given.get("preset"), "collection": collection, **nested}

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -21,8 +21,9 @@ LONGEST_NAME = 1000  # The search for the header also meets long cells, which ar
 
 IMAGE_NAMES = re.compile(r"(image|img|photo|picture|file|path|(image)?(file|image)(name|path))s?")
 PATH_NAMES = re.compile(r"sourcefile|(image|img|photo|file|full|rel|relative|absolute)?path(name)?")
+ADDRESS_NAMES = re.compile(r"(product)?(image|img|photo)(src|url|link)s?")
 TAG_NAMES = re.compile(r"(tag|label|keyword)(s|\(s\))?|peopletags")
-FIELD_MARK = re.compile(r"(\d+|\[[^\[]*\])$")
+REPEAT_MARK = re.compile(r"(\d+|\[[^\[]*\])$")
 
 OPTIONAL = ("split", "rejected", "complete", "group", "id")
 
@@ -58,19 +59,19 @@ def name_key(name: str) -> str:
     return re.sub(r"[ _.:*-]", "", word_key(name[:LONGEST_NAME]))
 
 
-def _field(name: str) -> str:
-    """Equal for the columns of one field: `Subject`, `Subject 2` and `subject[en_US]`."""
-    return FIELD_MARK.sub("", name_key(name))
+def _stem(name: str) -> str:
+    """Equal for `Subject`, `Subject 2` and `subject[en_US]`."""
+    return REPEAT_MARK.sub("", name_key(name))
 
 
 def columns_named(
     names: Sequence[str], given: Sequence[str] | None, usual: re.Pattern[str]
 ) -> list[int]:
-    """All the columns of the fields that the user named, or else of those with a usual name."""
+    """Those that the user named, or else those with a usual name, and their repeats."""
     if not given:
-        return [column for column, name in enumerate(names) if usual.fullmatch(_field(name))]
+        return [column for column, name in enumerate(names) if usual.fullmatch(_stem(name))]
     keys = set(map(name_key, given))
-    return [at for at, name in enumerate(names) if keys & {name_key(name), _field(name)}]
+    return [at for at, name in enumerate(names) if keys & {name_key(name), _stem(name)}]
 
 
 def image_columns(names: Sequence[str], settings: LabelSettings) -> list[int]:
@@ -78,8 +79,10 @@ def image_columns(names: Sequence[str], settings: LabelSettings) -> list[int]:
     if given := settings.image_column:
         exact = [column for column, name in enumerate(names) if name == given]
         return exact or [column for column, key in enumerate(keys) if key == name_key(given)]
-    usual = [column for column, key in enumerate(keys) if IMAGE_NAMES.fullmatch(key)]
-    return usual or [column for column, key in enumerate(keys) if PATH_NAMES.fullmatch(key)]
+    for usual in (IMAGE_NAMES, PATH_NAMES, ADDRESS_NAMES):
+        if found := [column for column, key in enumerate(keys) if usual.fullmatch(key)]:
+            return found
+    return []
 
 
 def word_columns(names: Sequence[str]) -> list[int]:
@@ -93,7 +96,10 @@ def header_merit(row: Sequence[str], settings: LabelSettings) -> tuple[bool, int
     """None for a row that cannot be the header. A title can pass, but has less merit."""
     if not image_columns(row, settings):
         return None
-    has_tags = bool(columns_named(row, settings.tags_column, TAG_NAMES) or word_columns(row))
+    fields = set(map(name_key, row)) & set(map(name_key, settings.fields + settings.known_fields))
+    has_tags = bool(
+        columns_named(row, settings.tags_column, TAG_NAMES) or word_columns(row) or fields
+    )
     # A later row that names no more than the header does must not win by its length.
     return has_tags, 0 if has_tags else sum(bool(cell.strip()) for cell in row)
 
@@ -120,6 +126,8 @@ class Columns:
     image: int
     tags: list[int]
     """Several for `tag 1`, `tag 2`; none when each word has a column."""
+    fields: dict[int, str]
+    """The name of each column's field."""
     optional: dict[str, int]
     verdict: int | None
     """Says whether the row's tags apply."""
@@ -137,9 +145,18 @@ class Columns:
         return self.tags if rejected is None else [*self.tags, rejected]
 
 
-def assign_columns(cells: Cells, image: int, settings: LabelSettings) -> Columns:
+def assign_columns(
+    cells: Cells, image: int, fields: dict[int, str], settings: LabelSettings
+) -> Columns:
+    """A field's column has no other role, whatever its name."""
+    cells = replace(cells, names=["" if at in fields else it for at, it in enumerate(cells.names)])
     tags = _tag_columns(cells, image, settings)
-    verdict = _verdict_column(cells, image, tags) if tags else None
+    verdict = _verdict_column(cells, image, tags) if tags or fields else None
+    if verdict is not None and not tags:
+        raise InputError(
+            f"{cells.source}: the column {cells.names[verdict]!r} may say that some values are "
+            "wrong. Correct or empty their cells, and remove it."
+        )
     keys = list(map(name_key, cells.names))
     edges = list(map(keys.index, EDGES)) if tags and set(EDGES) <= set(keys) else []
     optional: dict[str, int] = {}
@@ -147,14 +164,16 @@ def assign_columns(cells: Cells, image: int, settings: LabelSettings) -> Columns
     for column, (name, key) in enumerate(zip(cells.names, keys, strict=True)):
         if column in (image, verdict, *tags, *edges) or not key:
             continue
-        if key in OPTIONAL and (tags or key == "complete" or not may_be_word(cells, column)):
+        if key in OPTIONAL and (
+            tags or fields or key == "complete" or not may_be_word(cells, column)
+        ):
             if key in optional:
                 raise InputError(f"{cells.source} has two columns named {name!r}. Remove one.")
             optional[key] = column
         else:
             others.append(column)
     is_answered = verdict is not None and keys[verdict] == "answer"
-    return Columns(image, tags, optional, verdict, is_answered, edges, others)
+    return Columns(image, tags, fields, optional, verdict, is_answered, edges, others)
 
 
 def may_be_word(cells: Cells, column: int) -> bool:
@@ -166,12 +185,16 @@ def columns_given(cells: Cells, names: Sequence[str], option: str) -> list[int]:
     found = []
     for name in names:
         if not (columns := columns_named(cells.names, [name], TAG_NAMES)):
-            raise InputError(
-                f"{cells.source} has no column named {name!r}. "
-                f"Give {option} one of {first_few(cells.names, 8)}."
-            )
+            raise no_column(cells, name, option)
         found += columns
     return list(dict.fromkeys(found))
+
+
+def no_column(cells: Cells, name: str, option: str) -> InputError:
+    return InputError(
+        f"{cells.source} has no column named {name!r}. "
+        f"Give {option} one of {first_few(list(filter(None, cells.names)), 8)}."
+    )
 
 
 def _tag_columns(cells: Cells, image: int, settings: LabelSettings) -> list[int]:
@@ -185,7 +208,7 @@ def _tag_columns(cells: Cells, image: int, settings: LabelSettings) -> list[int]
     found = [it for it in columns_named(cells.names, None, TAG_NAMES) if it != image]
     if found and _are_among_words(cells, found):
         return []
-    if len({_field(cells.names[column]) for column in found}) <= 1:
+    if len({_stem(cells.names[column]) for column in found}) <= 1:
         return found
     return [only_one(found, cells, "the tags", "--tags-column")]
 
@@ -203,12 +226,12 @@ def _are_among_words(cells: Cells, found: list[int]) -> bool:
     return len(keys) > 2 * n_verdicts + bool(n_verdicts) or (not keys and len(found) > 1)
 
 
-def only_one(found: list[int], cells: Cells, role: str, option: str) -> int:
+def only_one(found: list[int], cells: Cells, role: str, option: str | None = None) -> int:
     if len(found) > 1:
         names = first_few([cells.names[column] for column in found])
         raise InputError(
             f"{cells.source} has several columns that may hold {role}: {names}. "
-            f"Choose one with {option}, or rename the others."
+            + (f"Choose one with {option}, or rename the others." if option else "Keep one.")
         )
     return found[0]
 
@@ -218,12 +241,12 @@ def _verdict_column(cells: Cells, image: int, tags: list[int]) -> int | None:
     keys = {it: name_key(name) for it, name in enumerate(cells.names) if it not in (image, *tags)}
     says_yes_or_no = [column for column in keys if _says_yes_or_no(cells, column, tags)]
     # Beside `word`, even a slip in the answers must not leave them unread.
-    is_asked = tags == word_columns(cells.names)
+    is_asked = tags and tags == word_columns(cells.names)
     answers = [it for it in keys if keys[it] == "answer" and (is_asked or it in says_yes_or_no)]
     confidences = [
         column
         for column, key in keys.items()
-        if CONFIDENCE.fullmatch(key) and _holds_only(cells.columns[column], read_number)
+        if tags and CONFIDENCE.fullmatch(key) and _holds_only(cells.columns[column], read_number)
     ]
     return next(iter([*answers, *says_yes_or_no, *confidences]), None)
 
@@ -231,7 +254,8 @@ def _verdict_column(cells: Cells, image: int, tags: list[int]) -> int | None:
 def _says_yes_or_no(cells: Cells, column: int, tags: list[int]) -> bool:
     key, text = name_key(cells.names[column]), cells.columns[column]
     if key == "rejected":  # Usually a list of words, which may be `negative`, or a class's number.
-        return _holds_only(text, _flag) and not cells.holding(tags[0], r"^[\d\W]*\d[\d\W]*$").any()
+        are_numbers = (cells.holding(it, r"^[\d\W]*\d[\d\W]*$").any() for it in tags[:1])
+        return _holds_only(text, _flag) and not any(are_numbers)
     if key == "answer":
         return _holds_only(text, _verdict)
     return is_verdict_name(key) and bool(cells.filled(column).any())

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.labels.cells import Cells, NoAnswersError
@@ -25,6 +26,11 @@ def without_guesses(cells: Cells) -> Cells | None:
     if "people_tags" in cells.names:
         said = [at for at, key in enumerate(keys) if key in ("peopletags", "rejected")]
         is_kept = np.logical_or.reduce([cells.filled(it) for it in said])
+        for at, key in enumerate(keys):  # A field's value, unless it is the model's.
+            if f"{key}source" in keys:
+                guesses = cells.holding(keys.index(f"{key}source"), "(?i)^model$")
+                cells = cells.with_column(at, pc.if_else(guesses, "", cells.columns[at]))
+                is_kept |= cells.filled(at)
         cells = replace(cells, names=[("predicted" if it == "tags" else it) for it in cells.names])
     elif "source" in keys and cells.holding(keys.index("source"), "(?i)^(model|person)$").any():
         is_kept = cells.filled(keys.index("word")) if "word" in keys else True

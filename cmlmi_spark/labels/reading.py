@@ -22,11 +22,18 @@ from cmlmi_spark.labels.columns import (
     Columns,
     assign_columns,
     check_unread_verdicts,
+    may_be_word,
     read_denials,
     read_flags,
     tags_from_flags,
     warn_of_unread_tags,
     word_columns,
+)
+from cmlmi_spark.labels.field_columns import (
+    check_one_value,
+    field_columns,
+    fields_of,
+    with_values,
 )
 from cmlmi_spark.labels.formats import cells_of_table, read_cells
 from cmlmi_spark.labels.image_names import image_column, possible_folders, with_folders
@@ -131,7 +138,10 @@ def _parted(tags: pa.Array, settings: LabelSettings) -> pa.Array:
 
 
 def _finish(rows: pa.Table, settings: LabelSettings) -> pa.Table:
-    return without_repeats(respell(merge_rows(rows), settings))
+    labels = without_repeats(respell(merge_rows(rows), settings))
+    if fields := fields_of(settings):
+        check_one_value(labels, fields)
+    return labels
 
 
 def _interpret(
@@ -145,10 +155,10 @@ def _interpret(
     cells = cells.with_column(image, pc.if_else(cells.filled(image), written[image], ""))
     exported = without_guesses(cells)
     cells = with_folders(_rows_about_images(exported or cells, image), image, settings)
-    columns = assign_columns(cells, image, settings)
+    columns = assign_columns(cells, image, field_columns(cells, image, settings), settings)
     if columns.is_answered:
         cells = _answered_rows(cells, columns, skipped)
-    for column in columns.lists:
+    for column in (*columns.lists, *columns.fields):
         cells = read_printed_lists(cells, column)
     _check_values(cells, columns)
     images = cells.columns[image]
@@ -171,6 +181,8 @@ def _interpret(
         found["boxes"] = read_boxes(cells, columns.edges, found["tags"])
     if columns.verdict is not None:
         found |= _with_rejections(found, read_denials(cells, columns.verdict))
+    if columns.fields:
+        found["tags"] = with_values(cells, columns.fields, found["tags"])
     if columns.is_answered:
         given = found.get("complete", pa.nulls(len(images), pa.bool_()))
         found["complete"] = given.fill_null(False)
@@ -228,13 +240,14 @@ def _rows_about_images(cells: Cells, image: int) -> Cells:
 
 
 def _check_values(cells: Cells, columns: Columns) -> None:
-    for column in (columns.image, *columns.tags, *columns.optional.values()):
-        may_be_list = column in columns.lists
+    lists = *columns.lists, *columns.fields
+    for column in (columns.image, *lists, *columns.optional.values()):
+        may_be_list = column in lists
         marks = NESTED if may_be_list else f"[{ITEM}{NESTED}]"
         if (is_wrong := cells.holding(column, marks)).any():
             wanted = "text, or a list of words" if may_be_list else "one piece of text"
             raise cells.error(is_wrong, column, f"cannot be read. Write {wanted}.")
-    for column in columns.lists:
+    for column in lists:
         if (is_wrong := cells.holding(column, SPREADSHEET_ERROR)).any():
             raise cells.error(is_wrong, column, "is a formula's error. Mend it, or empty the cell.")
         if (is_odd := cells.holding(column, MARKUP)).any():
@@ -285,7 +298,11 @@ def _read_tags(cells: Cells, columns: Columns, separator: str | None) -> tuple[p
         reading = f"tags from {first_few([cells.names[column] for column in columns.tags])}"
         reading += f", parted by {separator!r}" if separator else ""
         return pack(np.concatenate(rows), pa.concat_arrays(words), n_rows), reading
-    if "rejected" in columns.optional and not columns.others:
+    # Beside fields, a catalogue's other columns are words only if all of them are 0/1.
+    are_words = len(columns.others) > 1 and all(may_be_word(cells, it) for it in columns.others)
+    if (columns.fields and not are_words) or (
+        "rejected" in columns.optional and not columns.others
+    ):
         return pa.nulls(n_rows, WORDS), "no tags"
     tags, n_words = tags_from_flags(cells, columns.others)
     return tags, f"tags from {n_words} columns of 0 and 1"
@@ -293,10 +310,12 @@ def _read_tags(cells: Cells, columns: Columns, separator: str | None) -> tuple[p
 
 def _describe(cells: Cells, columns: Columns, tags: str) -> str:
     parts = [cells.form, f"images from {cells.names[columns.image]!r}", tags]
+    if columns.fields:
+        parts.append(f"one value each from {first_few(list(columns.fields.values()), 8)}")
     if columns.verdict is not None:
         parts.append(f"whether they apply from {cells.names[columns.verdict]!r}")
     if columns.optional:
         parts.append(f"also {', '.join(columns.optional)}")
-    if columns.tags and columns.others:
+    if columns.others and (columns.tags or tags == "no tags"):
         parts.append(f"not used: {first_few([cells.names[i] for i in columns.others], 8)}")
     return "; ".join(parts)

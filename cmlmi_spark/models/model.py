@@ -18,6 +18,7 @@ from cmlmi_spark.models.basis import Basis
 from cmlmi_spark.models.boxes import RegionScores
 from cmlmi_spark.models.calibration.thresholds import PRECISIONS, row_of
 from cmlmi_spark.models.checked_thresholds import checked_thresholds
+from cmlmi_spark.models.field_shares import at_most_one
 from cmlmi_spark.models.heads.frozen_basis import FrozenBasis
 from cmlmi_spark.models.heads.head import Head
 from cmlmi_spark.models.learning.example_shards import subset
@@ -25,6 +26,7 @@ from cmlmi_spark.models.members.registry import make_members
 from cmlmi_spark.models.scorer import Scorer, distinctiveness
 from cmlmi_spark.settings.sections import FeatureSettings, TrainingSettings
 from cmlmi_spark.storage import Folder
+from cmlmi_spark.words.fields import Fields
 from cmlmi_spark.words.hierarchy import Hierarchy
 from cmlmi_spark.words.thesaurus import Thesaurus
 from cmlmi_spark.workspace.arrays import Arrays
@@ -39,6 +41,7 @@ class Model(Scorer):
     settings: TrainingSettings
     vocabulary: pa.Table
     keep_case: bool
+    fields: Fields
     basis_name: str | None
     thesaurus: Thesaurus
     checks: dict[str, Any] | None
@@ -47,6 +50,10 @@ class Model(Scorer):
     def words(self) -> list[str]:
         """By the names that the thesaurus gives them."""
         return list(map(self.thesaurus.word, self.vocabulary["word"].to_pylist()))
+
+    @cached_property
+    def field_numbers(self) -> np.ndarray:
+        return self.fields.numbers(self.vocabulary["word"].to_pylist())
 
     @cached_property
     def hierarchy(self) -> Hierarchy:
@@ -159,6 +166,7 @@ class Model(Scorer):
                 probabilities[:, word] = head.probabilities(
                     features, sketches, probabilities[:, word]
                 )
+            at_most_one(probabilities, self.field_numbers)
         return probabilities, None
 
     def _distinctiveness(self, probabilities: np.ndarray) -> np.ndarray:
@@ -189,6 +197,7 @@ def load_model(folder: Folder, thesaurus: Thesaurus | None = None) -> Model:
         settings=settings,
         vocabulary=vocabulary,
         keep_case=stored["keep_case"],
+        fields=Fields.named(stored.get("fields")),
         basis_name=stored.get("basis"),
         thesaurus=thesaurus or Thesaurus(),
         checks=stored.get("checks"),

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from cmlmi_spark.models.basis import Basis, Batch
 from cmlmi_spark.models.boxes import RegionScores, find_boxes
+from cmlmi_spark.models.field_shares import ALMOST_CERTAIN, log_shares, value_columns
 from cmlmi_spark.models.learning.example_shards import subset
 from cmlmi_spark.models.members.member import Evidence, Member
 from cmlmi_spark.models.members.screen import Screen
@@ -151,6 +152,21 @@ class Scorer:
 
     def _score(self, features: Features) -> tuple[np.ndarray, np.ndarray | None]:
         """The probabilities, and the order of each image's words if the model has its own."""
+        probabilities, merit = self.separate_scores(features)
+        for words, fit in self._fields:
+            shares = np.exp(log_shares(logit(probabilities[:, words]), fit)[:, :-1])
+            probabilities[:, words] = np.minimum(shares, ALMOST_CERTAIN)
+        return probabilities, merit
+
+    @cached_property
+    def _fields(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        if "fields.fits" not in self.weights:
+            return []
+        columns = value_columns(self.weights["fields.numbers"])
+        return list(zip(columns, self.weights["fields.fits"], strict=True))
+
+    def separate_scores(self, features: Features) -> tuple[np.ndarray, np.ndarray | None]:
+        """As `_score`, before a field's values compete."""
         batch, settings = Batch(features, self.basis), self.members[0].settings
         by_likelihood = settings.model == "mixhier" and settings.mixhier.rank_by_likelihood
         rough = self.rough_signals(batch)

@@ -1,8 +1,9 @@
 """Which of an image's words to give."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
@@ -10,10 +11,12 @@ import numpy as np
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.features.extraction import extract_features
 from cmlmi_spark.features.extractor import Picture
-from cmlmi_spark.features.regions import Box, ScoredBox, scored_boxes
+from cmlmi_spark.features.regions import Box, ScoredBox, boxes_as_json, scored_boxes
+from cmlmi_spark.models.field_shares import value_columns
 from cmlmi_spark.models.model import Model
 from cmlmi_spark.models.scorer import Prediction, distinctiveness
 from cmlmi_spark.progress import log
+from cmlmi_spark.words.fields import Value, values_as_json
 from cmlmi_spark.workspace.feature_store import Features
 
 Top: TypeAlias = int | Literal["all"] | None
@@ -36,6 +39,21 @@ class Tag(_Tag):
     """One for each instance, best first."""
 
 
+class Tags(list[Tag]):
+    """An image's tags, and in `fields` the value of each field."""
+
+    fields: Mapping[str, Value] = MappingProxyType({})
+
+
+def tags_as_json(tags: Tags) -> dict[str, Any]:
+    return {"tags": list(map(tag_as_json, tags)), **values_as_json(tags.fields)}
+
+
+def tag_as_json(tag: Tag) -> dict[str, Any]:
+    marks = {"zero_shot": True} if tag.examples == 0 else {}
+    return {"word": tag.word, "probability": tag.probability, **boxes_as_json(tag.boxes), **marks}
+
+
 @dataclass(frozen=True)
 class TagChoice:
     top: int | None = 5
@@ -44,11 +62,11 @@ class TagChoice:
     rank: Literal["likely", "distinctive"] = "likely"
 
 
-def tag_images(model: Model, images: Sequence[Picture], choice: TagChoice) -> list[list[Tag]]:
+def tag_images(model: Model, images: Sequence[Picture], choice: TagChoice) -> list[Tags]:
     return tag_features(model, extract_features(images, model.features), choice) if images else []
 
 
-def tag_features(model: Model, features: Features, choice: TagChoice) -> list[list[Tag]]:
+def tag_features(model: Model, features: Features, choice: TagChoice) -> list[Tags]:
     """A broader word takes its probability and its boxes from the likeliest word below it."""
     prediction, hierarchy = model.predict(features), model.hierarchy
     chosen = list(choose_words(model, prediction, choice))
@@ -71,7 +89,25 @@ def tag_features(model: Model, features: Features, choice: TagChoice) -> list[li
         tag = Tag(word, shown, boxes[0].box if boxes else None, count)
         tag.boxes = boxes
         tags[image].append(tag)
-    return list(map(hierarchy.likeliest_first, tags)) if choice.rank == "likely" else tags
+    tagged = list(
+        map(Tags, map(hierarchy.likeliest_first, tags) if choice.rank == "likely" else tags)
+    )
+    if model.fields:
+        bars, of_fields = value_bars(model, choice), value_columns(model.field_numbers)
+        for own, row in zip(tagged, prediction.probabilities, strict=True):
+            best = (words[row[words].argmax()] for words in of_fields if len(words))
+            own.fields = model.fields.choose(
+                ((model.words[it], float(str(row[it]))) for it in best), bars
+            )
+    return tagged
+
+
+def value_bars(model: Model, choice: TagChoice) -> dict[str, float]:
+    """What each word needs to be accepted as a field's value. With no precision, none can be."""
+    if choice.precision is None:
+        return {}
+    bars = np.maximum(model.thresholds(choice.precision), np.float32(choice.min_probability))
+    return dict(zip(model.words, bars, strict=True))
 
 
 def choose_words(model: Model, prediction: Prediction, choice: TagChoice) -> Iterator[list[str]]:

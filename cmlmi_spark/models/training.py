@@ -12,9 +12,11 @@ import pyarrow.compute as pc
 
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.features.registry import feature_store, vector_views, whole_views
+from cmlmi_spark.labels.field_columns import fields_of
 from cmlmi_spark.labels.synonyms import read_synonyms
 from cmlmi_spark.models.basis import strongest
 from cmlmi_spark.models.calibration.blocks import Calibrated, calibrate_model, store_calibration
+from cmlmi_spark.models.calibration.fields import calibrate_fields
 from cmlmi_spark.models.learning.example_shards import ShardExamples, locate
 from cmlmi_spark.models.learning.examples import complete_rows, gather_examples
 from cmlmi_spark.models.learning.folds import Folds, choose_folds, unlabelled
@@ -83,6 +85,7 @@ def train_model(
     if not calibrated.has_skill:
         log.warning(NO_SKILL)
     runner.map("Saving the model", partial(_save, job, target), [calibrated])
+    calibrate_fields(job, runner, pieces, scorers, target)
     description = {
         "kind": job.settings.model,
         "preset": settings.preset,
@@ -92,6 +95,7 @@ def train_model(
         "has_skill": calibrated.has_skill,
         "keep_case": settings.labels.keep_case,
         "synonyms": synonyms,
+        "fields": fields_of(reading).among(job.words).names,
         "features": job.features.model_dump(mode="json"),
         "training": job.settings.model_dump(mode="json"),
     }
@@ -130,7 +134,8 @@ def _plan(
     training = settings.training
     rows, learned, named = _rows_and_words(labels, settings, vocabulary)
     words = (*learned, *named)
-    examples = gather_examples(rows, words, training.folds, training.seed)
+    fields = fields_of(settings.labels).among(words)
+    examples = gather_examples(rows, words, training.folds, training.seed, fields)
     store = feature_store(workspace, settings.features)
     views, backlog = (
         strongest(whole_views(settings.features)),

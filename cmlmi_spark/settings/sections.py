@@ -40,6 +40,10 @@ class LabelSettings(Section):
     """The columns whose folders go before the image's name, the outermost first."""
     tags_column: ColumnNames = ()
     """The columns that hold the tags, when they have none of the usual names."""
+    fields: ColumnNames = ()
+    """The columns with one value an image."""
+    known_fields: ColumnNames = ()
+    """More of them, which a label file need not have. A workspace adds its own."""
     tag_separator: str | None = Field(default=None, min_length=1)
     """What parts the tags in a cell: any text, `space`, `tab` or `none`. Unset, it is found."""
     keep_case: bool = False

@@ -7,8 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.storage import Folder
+from cmlmi_spark.words.fields import NO_FIELDS, Fields
 from cmlmi_spark.words.spelling import tidy_spelling, word_finder, word_key
 from cmlmi_spark.words.thesaurus import Thesaurus
 from cmlmi_spark.workspace.tables import read_table
@@ -52,6 +55,7 @@ class Vocabulary:
     thesaurus: Thesaurus = field(default_factory=Thesaurus)
     n_implied: int = 0
     """How many broader words follow the model's own."""
+    fields: Fields = NO_FIELDS
 
     @classmethod
     def of_model(cls, model: Folder) -> "Vocabulary":
@@ -73,7 +77,12 @@ class Vocabulary:
             [count or tags for count, tags in zip(answers, examples, strict=True)],
             qualities,
             notes,
+            fields=Fields.named(facts.get("fields")),
         )
+
+    @cached_property
+    def field_numbers(self) -> np.ndarray:
+        return self.fields.numbers(self.words)
 
     def under(self, thesaurus: Thesaurus) -> "Vocabulary":
         """By the names that it prefers. Words that were merged have the same."""
@@ -103,7 +112,7 @@ class Vocabulary:
 
     def spelling(self, word: str) -> str:
         """As the model has it. A word that the model lacks is as the thesaurus has it."""
-        if (number := self.number(word)) is None:
+        if (number := self.number(word := self.fields.spelling(word))) is None:
             number = self._synonym(word)
         return self.thesaurus.word(word) if number is None else self.words[number]
 

@@ -9,7 +9,7 @@ from cmlmi_spark.cli import options
 from cmlmi_spark.cli.output import print_csv, print_json, print_table
 
 if TYPE_CHECKING:
-    from cmlmi_spark.models.tagging import Tag
+    from cmlmi_spark.models.tagging import Tags
 
 COLUMNS = ["image", "word", "probability", "box", "note", "boxes"]
 
@@ -40,7 +40,7 @@ def command(
     """
     from cmlmi_spark.models.annotation import annotate, find_files
     from cmlmi_spark.models.model import load_model
-    from cmlmi_spark.models.tagging import tag_choice
+    from cmlmi_spark.models.tagging import tag_choice, tags_as_json
     from cmlmi_spark.words.thesaurus import Thesaurus
     from cmlmi_spark.words.vocabulary import with_words
     from cmlmi_spark.workspace.versions import Workspace
@@ -52,27 +52,21 @@ def command(
     tagged = annotate(model, find_files(paths), tag_choice(**choice), draw)
     if output_format == "jsonl":
         for image, tags in tagged:
-            print_json({"image": image, "tags": [_as_json(tag) for tag in tags]})
+            print_json({"image": image, **tags_as_json(tags)})
     elif output_format == "csv":
         print_csv(COLUMNS, _rows(tagged))
     else:
         print_table(COLUMNS[:-1], (row[:-1] for row in _rows(tagged)))
 
 
-def _as_json(tag: "Tag") -> dict[str, Any]:
-    from cmlmi_spark.features.regions import boxes_as_json
-
-    marks = {"zero_shot": True} if tag.examples == 0 else {}
-    return {"word": tag.word, "probability": tag.probability, **boxes_as_json(tag.boxes), **marks}
-
-
-def _rows(tagged: Iterable[tuple[str, list["Tag"]]]) -> Iterator[list[Any]]:
+def _rows(tagged: Iterable[tuple[str, "Tags"]]) -> Iterator[list[Any]]:
     from cmlmi_spark.features.regions import box_cells
+    from cmlmi_spark.models.tagging import tag_as_json
 
     for image, tags in tagged:
         if not tags:
             yield [image, None, None, None, "no tag passes", None]
         for tag in tags:
-            best, every = box_cells(_as_json(tag))
+            best, every = box_cells(tag_as_json(tag))
             note = None if tag.examples else "no example"
             yield [image, tag.word, tag.probability, best, note, every]

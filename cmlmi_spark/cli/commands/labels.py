@@ -29,6 +29,7 @@ ROWS_PER_BATCH = 10_000
 @click.argument("source", metavar="FILE")
 @click.option("--images", metavar="IMAGES", help="The folder of images to match the rows with.")
 @options.exclusion
+@options.field
 @options.label_reading
 @options.output_format
 @options.config

@@ -56,6 +56,7 @@ class Strata(NamedTuple):
         may_be_drawn = luck < self.base_rates[0]
         for bars, rate in zip(self.bars[:, 0], self.rates, strict=True):
             may_be_drawn |= (scores > bars) & (luck < rate)
+        may_be_drawn &= ~job.examples.is_silent(rows[:, None], np.arange(scores.shape[1]))
         marks = job.examples.marks[rows][:, : scores.shape[1]].toarray()
         images, words = places_of(may_be_drawn | (marks != 0))
 

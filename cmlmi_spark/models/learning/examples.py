@@ -1,7 +1,7 @@
 """Labelled images as arrays, in an order that follows from their content alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,9 @@ import scipy
 
 from cmlmi_spark.images.raw_pairs import shared_groups
 from cmlmi_spark.labels.table import unpack_boxes, with_column
+from cmlmi_spark.numerics.arrow_columns import unpack
 from cmlmi_spark.numerics.seeds import digest, scramble
+from cmlmi_spark.words.fields import NO_FIELDS, Fields
 from cmlmi_spark.workspace.arrays import Arrays
 
 TAGGED, REJECTED = 1, -1
@@ -27,9 +29,19 @@ class Examples:
     """(n_examples, n_words) of TAGGED and REJECTED."""
     drawn: np.ndarray
     """(n_boxes, 6): a word, an example and the edges of a box that a person drew, sorted."""
+    fields: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
+    """(n_words,): 0 for a plain word, or its field's number. Without fields it may be empty."""
+    silent: np.ndarray = field(default_factory=lambda: np.zeros((0, 1), bool))
+    """(n_examples, n_fields + 1): where a row has no such word, and so denies none of them."""
 
     def __len__(self) -> int:
         return len(self.contents)
+
+    def is_silent(self, rows: np.ndarray, words: np.ndarray | int) -> np.ndarray:
+        """For pairs of example and word, which are broadcast."""
+        if not len(self.fields):
+            return np.zeros(np.broadcast(rows, words).shape, bool)
+        return self.silent[rows, self.fields[words]]
 
     def counts(self, without_fold: int | None = None) -> np.ndarray:
         """How many examples have each word."""
@@ -52,13 +64,16 @@ class Examples:
             "starts": self.marks.indptr,
             "shape": np.array(self.marks.shape),
             "drawn": self.drawn,
+            "fields": self.fields,
+            "silent": self.silent,
         }
 
     @classmethod
     def load(cls, arrays: Arrays) -> "Examples":
         parts = arrays["marks"], arrays["words"], arrays["starts"]
         marks = scipy.sparse.csr_array(parts, shape=tuple(arrays["shape"]))
-        return cls(arrays["contents"], arrays["folds"], marks, arrays["drawn"])
+        rest = arrays["drawn"], arrays["fields"], arrays["silent"]
+        return cls(arrays["contents"], arrays["folds"], marks, *rest)
 
 
 def complete_rows(labels: pa.Table) -> pa.Table:
@@ -70,7 +85,9 @@ def has_any(lists: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.greater(pc.list_value_length(lists), 0)
 
 
-def gather_examples(labels: pa.Table, words: Sequence[str], n_folds: int, seed: int) -> Examples:
+def gather_examples(
+    labels: pa.Table, words: Sequence[str], n_folds: int, seed: int, fields: Fields = NO_FIELDS
+) -> Examples:
     """Copies become one example. The folds are random, but keep each group whole."""
     contents = pc.unique(labels["content"])
     names, keys = np.array(contents.to_pylist(), "S"), _digests(contents.to_pylist())
@@ -84,7 +101,20 @@ def gather_examples(labels: pa.Table, words: Sequence[str], n_folds: int, seed: 
     marks.sort_indices()
     folds = deal(group_keys(labels, contents), n_folds, seed)
     drawn = drawn_boxes(labels, rows, words)
-    return Examples(names[order], folds, marks, drawn)
+    silent = silences(labels, rows, len(contents), fields)
+    return Examples(names[order], folds, marks, drawn, fields.numbers(words), silent)
+
+
+def silences(labels: pa.Table, rows: np.ndarray, n_examples: int, fields: Fields) -> np.ndarray:
+    """As `Examples.silent`. rows: the example that each label row is about."""
+    silent = np.full((n_examples, len(fields.names) + 1), bool(fields))
+    if fields:
+        owners, tags = unpack(labels["tags"])
+        encoded = tags.dictionary_encode()
+        silent[rows[owners], fields.numbers(encoded.dictionary.to_pylist())[encoded.indices]] = (
+            False
+        )
+    return silent
 
 
 def group_keys(labels: pa.Table, contents: pa.Array) -> np.ndarray:
