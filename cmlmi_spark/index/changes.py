@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from cmlmi_spark.index.file_rows import digest_of
+from cmlmi_spark.index.file_rows import TEXT, digest_of, with_texts
 from cmlmi_spark.index.file_tables import files_of
 from cmlmi_spark.index.manifest import FILES, Segment
 from cmlmi_spark.index.reader import Index
@@ -14,14 +14,16 @@ from cmlmi_spark.workspace.sql import Database
 from cmlmi_spark.workspace.tables import as_arrow, as_numpy
 
 COLUMNS = ["image", "id", "content", "tags", "rejected"]
-FLAGGED = pa.schema([*map(FILES.field, [*COLUMNS, "segment"]), ("is_stale", pa.bool_())])
+FLAGGED = pa.schema(
+    [*map(FILES.field, [*COLUMNS, "segment", "row"]), TEXT, ("is_stale", pa.bool_())]
+)
 
 
 class Changes(NamedTuple):
     """Both are sorted by `image`."""
 
     changed: pa.Table | None
-    """`image` and `segment` of what is new, or has other bytes, id, tags or taught words.
+    """`image` and `segment` of what is new, or has other bytes, id, text, tags or taught words.
 
     None if all have, as after a full training or a change of thesaurus.
     """
@@ -77,10 +79,11 @@ def _digested(
 ) -> str:
     def read() -> Iterator[pa.Table]:
         for segment in (it for it in stale if it.tables not in settled):
-            files = files_of(index.workspace.folder, index.manifest, segment, FLAGGED.names[:-1])
+            files = files_of(index.workspace.folder, index.manifest, segment, FLAGGED.names[:-2])
+            files = with_texts(index.workspace.folder, segment, files)
             yield files.append_column("is_stale", as_arrow(stale[segment]))
 
     return db.keep(f"""
-        SELECT image, id, segment, is_stale, {digest_of(COLUMNS)} AS digest
+        SELECT image, id, segment, is_stale, {digest_of([*COLUMNS, "text"])} AS digest
         FROM {db.stream(FLAGGED, read)}
     """)

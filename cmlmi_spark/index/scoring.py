@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from cmlmi_spark.features.regions import box_lists
 from cmlmi_spark.features.registry import feature_store
+from cmlmi_spark.features.text import TEXT, with_text
 from cmlmi_spark.index.manifest import SCORES, Segment
 from cmlmi_spark.index.overlays import MOST_OVERLAYS, Overlays, write_overlay
 from cmlmi_spark.index.row_groups import RowGroups
@@ -20,8 +21,8 @@ from cmlmi_spark.numerics.selection import best_columns, places_of
 from cmlmi_spark.settings.sections import FeatureSettings
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.words.vocabulary import Vocabulary
-from cmlmi_spark.workspace.feature_store import Features, FeatureStore
-from cmlmi_spark.workspace.tables import as_numpy, read_table, write_table
+from cmlmi_spark.workspace.feature_store import Features, FeatureStore, View
+from cmlmi_spark.workspace.tables import as_numpy, in_schema, read_table, strings, write_table
 
 if TYPE_CHECKING:
     from cmlmi_spark.models.heads.head import Head
@@ -30,23 +31,27 @@ if TYPE_CHECKING:
 CONTENTS_PER_BATCH = 512
 SKETCHED_AT_ONCE = 4096
 
-ContentsByShard = list[tuple[str, list[str]]]
-"""Shards, each with the contents to score."""
+ContentsByShard = list[tuple[str, list[tuple[str, str]]]]
+"""Shards, each with the contents to score and their texts."""
 Locate = Callable[[np.ndarray, np.ndarray, np.ndarray], pa.ListArray]
 """The boxes of some tags, from their images, words and probabilities."""
 
 
 def plan_scoring(contents: pa.Table) -> list[ContentsByShard]:
-    """`contents` has a `content` and its `shard` in each row."""
-    by_shard = contents.group_by("shard").aggregate([("content", "list")]).sort_by("shard")
+    """`contents` has a `content`, its `text` and its `shard` in each row."""
+    by_shard = contents.group_by("shard").aggregate([("content", "list"), ("text", "list")])
     batches: list[ContentsByShard] = []
     size = CONTENTS_PER_BATCH
-    for row in by_shard.to_pylist():
-        if size + len(row["content_list"]) > CONTENTS_PER_BATCH:
-            batches.append([])
-            size = 0
-        batches[-1].append((row["shard"], sorted(row["content_list"])))
-        size += len(row["content_list"])
+    for row in by_shard.sort_by("shard").to_pylist():
+        pairs = sorted(zip(row["content_list"], row["text_list"], strict=True))
+        # A shop's stand-in picture comes with any number of texts.
+        for start in range(0, len(pairs), SKETCHED_AT_ONCE):
+            some = pairs[start : start + SKETCHED_AT_ONCE]
+            if size + len(some) > CONTENTS_PER_BATCH:
+                batches.append([])
+                size = 0
+            batches[-1].append((row["shard"], some))
+            size += len(some)
     return batches
 
 
@@ -68,6 +73,10 @@ class Scoring:
     def basis(self) -> str | None:
         return self._description.get("basis")
 
+    @property
+    def text_columns(self) -> Sequence[str]:
+        return self._description.get("training", {}).get("text_columns", ())
+
     @cached_property
     def features(self) -> FeatureSettings:
         return FeatureSettings.model_validate(self._description["features"])
@@ -85,9 +94,11 @@ class Scoring:
         joint = self._loaded_joint
         basis, tables = self._loaded.frozen_basis if self.basis else None, []
         views = {*(joint.views if joint else ()), *(basis.sketch_views if basis else ())}
-        for shard, contents in batch:
-            features = self.store.read(shard, contents, views)
+        for shard, pairs in batch:
+            contents, texts = map(list, zip(*pairs, strict=True))
+            features = with_text(self.store.read(shard, contents, views - {TEXT}), texts)
             table = _scores(joint, contents, features, top_words) if joint else _no_scores(contents)
+            table = table.append_column("text", strings(texts))
             if basis:
                 sketches = basis.sketch(features)
                 lists = pa.FixedSizeListArray.from_arrays(sketches.ravel(), sketches.shape[1])
@@ -99,7 +110,7 @@ class Scoring:
         """A new segment. Rows of other segments bring their sketches and taught words along."""
         folder, heads = self.folder, self.vocabulary.heads
         scores, sketches, tags, new_rows = [], [], [], [np.zeros(0, int)]
-        end = 0
+        end, has_text = 0, bool(self.text_columns)
         for source, rows in pieces:
             start, end = end, end + len(rows)
             if isinstance(source, Segment):
@@ -115,8 +126,8 @@ class Scoring:
                     values = table["sketch"].combine_chunks().flatten().to_numpy()
                     sketches.append(values.reshape(len(rows), -1))
                 new_rows.append(np.arange(start, end))
-            scores.append(with_boxes(table).select(SCORES.names).cast(SCORES))
-        segment = Segment(name, end, 0, joint=self.joint, basis=self.basis)
+            scores.append(in_schema(with_boxes(table), SCORES.append(pa.field("text", "string"))))
+        segment = Segment(name, end, 0, joint=self.joint, basis=self.basis, has_text=has_text)
         write_segment(folder, segment, pa.concat_tables(scores), self.vocabulary.words)
         if self.basis:
             segment = replace(segment, sketches=write_sketches(folder, np.concatenate(sketches)))
@@ -149,10 +160,10 @@ class Scoring:
 
     def _sketch(self, segment: Segment, rows: np.ndarray) -> str:
         """A row that no file points to may have lost its features, and gets zeros."""
-        basis, contents = self._loaded.frozen_basis, self._contents(segment, rows)
+        basis = self._loaded.frozen_basis
         assert basis
         batches = (
-            self.store.fetch(contents[start : start + SKETCHED_AT_ONCE], basis.sketch_views)
+            self._fetch(segment, rows[start : start + SKETCHED_AT_ONCE], basis.sketch_views)
             for start in range(0, len(rows), SKETCHED_AT_ONCE)
         )
         values = np.concatenate([basis.sketch(features) for features in batches])
@@ -178,10 +189,9 @@ class Scoring:
                 shortlists[word][own] = False
                 tags.append(_corrected(held, head, sketches[own]))
         listed = rows[reduce(np.logical_or, shortlists.values())[rows]]
-        contents = self._contents(segment, listed)
         for start in range(0, len(listed), CONTENTS_PER_BATCH):
-            batch = slice(start, start + CONTENTS_PER_BATCH)
-            features, some = self.store.fetch(contents[batch], views), listed[batch]
+            some = listed[start : start + CONTENTS_PER_BATCH]
+            features = self._fetch(segment, some, views)
             wanted = np.column_stack([it[some] for it in shortlists.values()])
             found = model.taught_probabilities(features, sketches[some], list(words), wanted)
             numbers = np.array(list(words), np.int32)
@@ -191,8 +201,12 @@ class Scoring:
             tags.append(pa.table([*values, boxes], TAGS))
         return tags
 
-    def _contents(self, segment: Segment, rows: np.ndarray) -> list[str]:
-        return RowGroups(self.folder, segment.scores).take(rows, ["content"])["content"].to_pylist()
+    def _fetch(self, segment: Segment, rows: np.ndarray, views: Collection[View]) -> Features:
+        """With the texts that these rows were scored with."""
+        columns = ["content", "text"] if segment.has_text else ["content"]
+        held = RowGroups(self.folder, segment.scores).take(rows, columns).to_pydict()
+        features = self.store.fetch(held["content"], set(views) - {TEXT})
+        return with_text(features, held.get("text") or [""] * len(rows))
 
     @cached_property
     def _description(self) -> dict[str, Any]:

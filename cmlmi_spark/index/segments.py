@@ -68,11 +68,12 @@ def _cell_boxes(regions: pa.ChunkedArray, probabilities: pa.ChunkedArray) -> pa.
 
 
 def write_segment(folder: Folder, segment: Segment, scores: pa.Table, words: Sequence[str]) -> None:
-    scores = scores.cast(SCORES).combine_chunks()
+    texts = scores["text"] if segment.has_text else None
+    scores = scores.select(SCORES.names).cast(SCORES).combine_chunks()
     write_table(
         folder,
         segment.scores,
-        scores,
+        scores if texts is None else scores.append_column("text", texts),
         row_group_size=SCORES_PER_ROW_GROUP,
         use_dictionary=[f"boxes.list.element.{it}" for it in EDGE_COLUMNS],
     )

@@ -1,4 +1,4 @@
-"""Brings an index up to date with a catalogue, scoring only the contents that have no row yet."""
+"""Brings an index up to date with a catalogue, scoring only the contents and texts that are new."""
 
 import json
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -14,7 +14,8 @@ import pyarrow as pa
 from cmlmi_spark.errors import CmlmiError
 from cmlmi_spark.index.drift import measure_drift
 from cmlmi_spark.index.file_rows import (
-    DESCRIBED,
+    COMPARED,
+    TEXT,
     compare_files,
     heard_of,
     stored_files,
@@ -39,7 +40,9 @@ RunTasks = Callable[[str, Callable[[Any], Any], Sequence[Any]], list[Any]]
 """A runner's `map`."""
 
 # A `source` is a file of scores that a task has left, or a segment that is to be replaced.
-SCORED = pa.schema([("content", pa.string()), ("source", pa.string()), ("source_row", pa.int32())])
+SCORED = pa.schema(
+    [("content", pa.string()), TEXT, ("source", pa.string()), ("source_row", pa.int32())]
+)
 PLANNED_AT_ONCE = 2**20
 TASKS_PER_CORE = 32
 """So that the cores finish together, and each task still opens the model for many batches."""
@@ -80,14 +83,14 @@ def update_index(
         heard = heard_of(folder, version, keep_case)
         verdicts, contents = Verdicts.of(workspace, version, manifest.model), None
         if changes and earlier and _is_plain_night(version, heard, manifest, earlier, kept):
-            contents = touched_contents(db, verdicts, changes)
-        found = compare_files(db, verdicts, manifest, earlier, kept, contents)
+            contents = touched_contents(db, verdicts, changes, earlier, manifest)
+        found = compare_files(db, verdicts, manifest, earlier, kept, contents, scoring.text_columns)
         kept = [it if it.tables else replace(it, files=0, tables=()) for it in kept]
         kept = _write_tables(db, scoring, kept, found.changed)
     with watch.stage("score"):
         manifest = replace(manifest, segments=tuple(kept))
         kept = _updated(runner.map, scoring, manifest)
-        identity = ["scores", scoring.joint, scoring.basis, manifest.top_words]
+        identity = ["scores and texts", scoring.joint, scoring.basis, manifest.top_words]
         scratch = "work/" + content_digest(json.dumps(identity).encode())
         new, n_scored = _score(db, runner, scoring, manifest.top_words, scratch, found.unscored)
 
@@ -96,7 +99,7 @@ def update_index(
         old = [segment for segment in kept if segment.name in due]
         files = f"""(
             FROM {new} UNION ALL BY NAME
-            SELECT {", ".join(DESCRIBED)}, segment AS source, "row" AS source_row
+            SELECT {", ".join(COMPARED)}, segment AS source, "row" AS source_row
             FROM {stored_files(db, folder, manifest, old)})"""
         made = _make_segments(db, runner, scoring, files, old, segment_size)
 
@@ -171,7 +174,7 @@ def _is_plain_night(
     earlier: Manifest,
     kept: list[Segment],
 ) -> bool:
-    """Whether only files and answers can have changed, and not the labels or the words."""
+    """Whether only files, records and answers can have changed, and not the labels or the words."""
     before = version.heard_so_far | {it: heard[it] for it in ("answers", "stamp")}
     is_whole = tuple(it for it in kept if it.tables) == earlier.segments
     return is_whole and (earlier.model, before) == (manifest.model, heard)
@@ -206,10 +209,11 @@ def _score(
 ) -> tuple[str, int]:
     """`files` with the columns of SCORED, and how many contents no killed run had left scored."""
     scores = db.stream(SCORED, partial(_scores_in, scoring.folder, scratch))
-    due = db.keep(f"SELECT DISTINCT content FROM {files} ANTI JOIN {scores} USING (content)")
+    due = db.keep(f"""
+        SELECT DISTINCT content, text FROM {files} ANTI JOIN {scores} USING (content, text)""")
     if n_due := db.count(due):
         runner.expect(Work.SCORE, n_due)
-        located = f"SELECT content, shard FROM {scoring.store.located(db, due)} ORDER BY shard"
+        located = f"FROM {scoring.store.located(db, due)} JOIN {due} USING (content) ORDER BY shard"
         for contents in db.batches(located, PLANNED_AT_ONCE):
             prefix, batches = f"{scratch}/{unique_name()}", plan_scoring(contents)
             named = [(f"{prefix}-{at:07d}.parquet", it) for at, it in enumerate(batches)]
@@ -219,8 +223,8 @@ def _score(
             runner.map("Tagging", partial(_score_batches, scoring, top_words), tasks, sizes)
     files = db.keep(f"""
         SELECT * FROM {files} LEFT JOIN (
-            FROM {scores} QUALIFY row_number() OVER (PARTITION BY content ORDER BY source) = 1
-        ) USING (content)
+            FROM {scores} QUALIFY row_number() OVER (PARTITION BY content, text ORDER BY source) = 1
+        ) USING (content, text)
     """)
     if db.count(f"{files} WHERE source IS NULL"):
         raise CmlmiError("Some features were removed while this job ran: run it again.")
@@ -238,9 +242,9 @@ def _scores_in(folder: Folder, scratch: str) -> Iterator[pa.Table]:
     """A batch whose file is damaged is scored again."""
     entries = (it for it in folder.entries(scratch) if it.extension == "parquet")
     for name, table in read_sound(
-        folder, [f"{scratch}/{it.base_name}" for it in entries], ["content"]
+        folder, [f"{scratch}/{it.base_name}" for it in entries], ["content", "text"]
     ):
-        columns = [table["content"], pa.repeat(name, len(table)), np.arange(len(table))]
+        columns = [*table.columns, pa.repeat(name, len(table)), np.arange(len(table))]
         yield pa.table(columns, SCORED)
 
 

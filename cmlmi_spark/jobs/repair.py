@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import pyarrow as pa
 
@@ -22,6 +23,7 @@ from cmlmi_spark.upkeep.needed_files import CONTENTS, Role, Store, without_featu
 from cmlmi_spark.upkeep.verification import Findings
 from cmlmi_spark.verdicts.format_1 import migrate
 from cmlmi_spark.workspace.catalogue import Catalogue, Difference
+from cmlmi_spark.workspace.records import Records
 from cmlmi_spark.workspace.shard_lists import shard_of
 from cmlmi_spark.workspace.sql import Database
 from cmlmi_spark.workspace.tables import strings
@@ -40,7 +42,7 @@ def repair(
         job.run()
         changed = (
             it
-            for it in ("catalogue", "index", "heard")
+            for it in ("catalogue", "records", "index", "heard")
             if getattr(job.state, it) != getattr(base, it)
         )
         if changes := {name: getattr(job.state, name) for name in changed}:
@@ -72,6 +74,7 @@ class _Repair:
         return {it.name for it in self.findings.damage}
 
     def run(self) -> None:
+        self._discard_records()
         findings, base = self.findings, self.state
         manifest = Manifest.from_json(base.index) if base.index else None
         models = [manifest.model, base.model] if manifest else []
@@ -108,6 +111,22 @@ class _Repair:
         if mended != manifest:
             index = replace(mended, run=unique_name()).to_json()
             self.state = replace(self.state, index=index)
+
+    def _discard_records(self) -> None:
+        """The index keeps its ids and scores until the next reindex."""
+        for damage in self.findings.of(Role.RECORDS):
+            self.lost.append(
+                f"{damage.name} cannot be rebuilt, so some records are gone or out of date: run "
+                "'cmlmi reindex --records FILE' with all of them."
+            )
+
+        def sound(stored: dict[str, Any] | None) -> dict[str, Any] | None:
+            return Records.open(self.folder, stored).without(self.damaged).to_json()
+
+        if self.findings.of(Role.RECORDS):
+            index = self.state.index
+            index = index and index | {"records": sound(index.get("records")), "run": unique_name()}
+            self.state = replace(self.state, records=sound(self.state.records), index=index)
 
     def _discard_features(self) -> list[tuple[Store, str | None]]:
         """The contents that each store may lose, or None where no file can tell."""

@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 from urllib.parse import unquote
 
@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.images.file_names import IMAGE_EXTENSIONS, SOURCE_EXTENSIONS, name_as_text
 from cmlmi_spark.images.raw_pairs import IS_RAW
-from cmlmi_spark.labels.table import merge_rows, without_repeats
-from cmlmi_spark.numerics.arrow_columns import first_few, map_where, unpack, whole
+from cmlmi_spark.labels.table import merge_rows, with_column, without_repeats
+from cmlmi_spark.numerics.arrow_columns import Ints, first_few, map_where, true_at, unpack, whole
 from cmlmi_spark.progress import log
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.workspace.sql import Database
@@ -34,6 +34,9 @@ REMEDY = "Name each image by its path inside the folder of images, or give --fol
 READINGS = pa.schema([("line", pa.int64()), ("reading", pa.int64()), ("path", pa.string())])
 KEYS = pa.schema([("image", pa.string()), ("kind", pa.int64()), ("key", pa.string())])
 UNUSUAL = r'[^ -~]|^[." ]|[" ]$|/\.|//'
+
+Folders = Mapping[bytes, bytes]
+"""What `possible_folders` left in a table's metadata."""
 
 
 def match_labels(
@@ -52,31 +55,53 @@ def match_files(
 
     `root` is the collection's folder; without it, absolute paths match nothing.
     """
-    names = whole(labels["image"])
-    found = _match_exactly(db, names, files)
-    _check_namesakes(db, labels, files)
+    written = whole(labels["image"])
+    rows, names, found = match_names(db, written, files, root, labels.schema.metadata)
     labels = labels.replace_schema_metadata()
-    if not found.null_count:
+    if found.equals(written):
         return labels, []
-    rows, names = unpack(pc.split_pattern(pc.coalesce(found, _parted(names)), PARTING))
-    labels, found = labels.take(rows), _match_exactly(db, names, files)
-    found = pc.coalesce(
-        found, _match_loosely(db, pc.if_else(found.is_null(), names, None), files, root)
-    )
-    _check_addresses(names, found)
     missing = names.filter(found.is_null()).to_pylist()
     if len(missing) == len(names):
-        raise InputError(
-            f"No label row matches an image{f' in {root}' if root else ''}: the rows name "
-            f"{first_few(missing)}, and the images are {_first_few(db, files) or 'none'}. " + REMEDY
-        )
+        raise no_match(db, "label row", missing, files, root)
     if missing:
         log.warning(
             "%d of %d label rows match no image, and are ignored: %s. %s",
             *(len(missing), len(names), first_few(missing, 5), REMEDY),
         )
+    # The images of one cell show one product, which no fold may part.
+    products = pc.if_else(np.bincount(rows) > 1, written, None)
+    labels = with_column(labels, "group", pc.coalesce(labels["group"], products)).take(rows)
     matched = labels.set_column(0, "image", found).filter(found.is_valid())
     return without_repeats(merge_rows(matched)), missing
+
+
+def match_names(
+    db: Database, names: pa.Array, files: str, root: Folder | None, unused: Folders | None
+) -> tuple[Ints, pa.Array, pa.Array]:
+    """For each image that the cells name: its cell's number, that name, and its file's or null."""
+    found = _match_exactly(db, names, files)
+    _check_namesakes(db, names, files, unused or {})
+    if not found.null_count:
+        return np.arange(len(names)), names, found
+    rows, names = unpack(pc.split_pattern(pc.coalesce(found, _parted(names)), PARTING))
+    found, rivals = closest_files(db, names, files, root)
+    for row in np.flatnonzero(true_at(rivals.is_valid()))[:1]:
+        name, one, other = (it[row].as_py() for it in (names, found, rivals))
+        raise InputError(
+            f"The row for {name!r} could mean {one!r} or {other!r}. "
+            "Write the file's name exactly, with its extension."
+        )
+    _check_addresses(names, found)
+    return rows, names, found
+
+
+def no_match(
+    db: Database, kind: str, names: Sequence[str] | pa.Array, files: str, root: Folder | None
+) -> InputError:
+    return InputError(
+        f"No {kind} matches an image{f' in {root}' if root else ''}: the rows name "
+        f"{first_few(names)}, and the images are {_first_few(db, files) or 'none'}. " + REMEDY
+    )
 
 
 def files_named(db: Database, files: str, names: pa.Array | pa.ChunkedArray) -> pa.Table:
@@ -100,9 +125,8 @@ def _first_few(db: Database, files: str) -> str:
     return first_few(db.table(f"SELECT image FROM {files} LIMIT 4")["image"])
 
 
-def _check_namesakes(db: Database, labels: pa.Table, files: str) -> None:
+def _check_namesakes(db: Database, names: pa.Array, files: str, unused: Folders) -> None:
     """Every camera counts from IMG_0001, so bare names may stand for files in many folders."""
-    names = labels["image"]
     if pc.any(pc.match_substring_regex(names, r"[/\\]")).as_py():
         return
     alike = f"""(
@@ -112,7 +136,7 @@ def _check_namesakes(db: Database, labels: pa.Table, files: str) -> None:
         return
     parts = db.rows(f"SELECT DISTINCT unnest(string_split(lower(image), '/')[:-2]) FROM {alike}")
     folders = {it for (it,) in parts}
-    for column, values in (labels.schema.metadata or {}).items():
+    for column, values in unused.items():
         paths = tidy_paths(pa.array(json.loads(values), pa.string())).to_pylist()
         if any(posixpath.basename(it).lower() in folders for it in paths):
             raise InputError(
@@ -144,29 +168,28 @@ def _match_exactly(db: Database, names: pa.Array, files: str) -> pa.Array:
     return whole(files_named(db, f"(SELECT image FROM {files})", names)["image"])
 
 
-def _match_loosely(db: Database, names: pa.Array, files: str, root: Folder | None) -> pa.Array:
-    """The image that each name's closest reading means. Raises when that could be either of two.
+def closest_files(
+    db: Database, names: pa.Array, files: str, root: Folder | None
+) -> tuple[pa.Array, pa.Array]:
+    """The image that each name's closest reading means, and another if it could be either of two.
 
     In turn, a reading is a path, one without its extension, and then either in another case.
     """
-    lines = pa.array(np.arange(len(names)))
+    exact, lines = _match_exactly(db, names, files), pa.array(np.arange(len(names)))
+    names = pc.if_else(exact.is_null(), names, None)
     readings = (
         pa.table([lines, pa.repeat(number, len(names)), it], schema=READINGS).drop_null()
         for number, it in enumerate(_readings(names, root))
     )
     keys = (it for some in db.batches(f"SELECT image FROM {files}") for it in _keys(some["image"]))
     closest = db.table(f"""
-        SELECT line, min(image) AS image, max(image) AS other FROM (
+        SELECT line, min(image) AS image, nullif(max(image), min(image)) AS other FROM (
             FROM {db.spool(KEYS, keys)} JOIN {db.spool(READINGS, readings)}
             ON lower(key) = lower(path)
             QUALIFY rank() OVER (PARTITION BY line ORDER BY reading, key <> path, kind) = 1)
         GROUP BY line ORDER BY line""")
-    for it in closest.filter(pc.not_equal(closest["image"], closest["other"]))[:1].to_pylist():
-        raise InputError(
-            f"The label row for {names[it['line']].as_py()!r} could mean {it['image']!r} or "
-            f"{it['other']!r}. Write the file's name exactly, with its extension."
-        )
-    return whole(closest["image"].take(pc.index_in(lines, closest["line"])))
+    closest = closest.take(pc.index_in(lines, closest["line"]))
+    return whole(pc.coalesce(exact, closest["image"])), whole(closest["other"])
 
 
 def _keys(images: pa.ChunkedArray) -> Iterator[pa.Table]:

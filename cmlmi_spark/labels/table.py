@@ -99,7 +99,7 @@ def merge_rows(rows: pa.Table) -> pa.Table:
         positions, words = unpack(rows[name])
         merged[name] = pack(owners[positions], words, n_images)
     for name in ("group", "id"):
-        merged[name] = _first_given(whole(rows[name]), owners, n_images)
+        merged[name] = first_given(whole(rows[name]), owners, n_images)
     labels = pa.table({name: merged[name] for name in LABELS.names}, schema=LABELS)
     return labels.append_column("copied", merged["copied"]) if "copied" in merged else labels
 
@@ -143,7 +143,7 @@ def _without_leaking_test_rows(rows: pa.Table) -> pa.Table:
     return rows.filter(~leaks)
 
 
-def _first_given(values: pa.Array, owners: Ints, n_images: int) -> pa.Array:
+def first_given(values: pa.Array, owners: Ints, n_images: int) -> pa.Array:
     given = np.flatnonzero(true_at(values.is_valid()))
     first = np.full(n_images, len(values))
     np.minimum.at(first, owners[given], given)

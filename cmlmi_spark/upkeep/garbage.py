@@ -46,6 +46,7 @@ SHAPES = {
     "running": PARTIAL,
     "catalogues": UNIQUE,
     "labels": UNIQUE,
+    "records": UNIQUE,
     "thesauri": UNIQUE,
     "models": UNIQUE,
     "bases": UNIQUE,

@@ -15,6 +15,7 @@ from cmlmi_spark.storage import Folder
 from cmlmi_spark.workspace.catalogue import Catalogue
 from cmlmi_spark.workspace.feature_locations import Stock
 from cmlmi_spark.workspace.feature_store import FeatureStore
+from cmlmi_spark.workspace.records import Records
 from cmlmi_spark.workspace.sql import Database
 from cmlmi_spark.workspace.versions import Version
 
@@ -29,6 +30,7 @@ class Role(StrEnum):
     FEATURES = "features"
     MODEL = "model"
     LABELS = "labels"
+    RECORDS = "records"
     CANDIDATE = "candidate"
     VERDICTS = "verdicts"
     THESAURUS = "thesaurus"
@@ -64,6 +66,8 @@ def named_by(version: Version) -> dict[str, Role]:
         named += [(layer.name, Role.TABLES) for layer in manifest.layers]
         named += [(segment.folder, Role.SEGMENT) for segment in manifest.segments]
         named += [(name, Role.SEGMENT) for it in manifest.segments for name in it.derived]
+    for records in ((version.index or {}).get("records"), version.records):
+        named += [(name, Role.RECORDS) for name in Records.files_of(records)]
     # Of two roles, the later stands.
     named += [(version.candidate, Role.CANDIDATE), (version.candidate_labels, Role.CANDIDATE)]
     named += [(version.model, Role.MODEL), (version.labels, Role.LABELS)]

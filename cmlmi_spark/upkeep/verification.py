@@ -42,6 +42,10 @@ REMEDIES = {
     ),
     Role.VERDICTS: LOST,
     Role.THESAURUS: "it cannot be rebuilt: give its source to 'cmlmi thesaurus' again",
+    Role.RECORDS: (
+        "it cannot be rebuilt: restore it from a backup, or run 'cmlmi verify --repair' and give "
+        "the records again"
+    ),
     Role.MODEL: RETRAIN,
     Role.LABELS: RETRAIN,
     Role.CANDIDATE: "it cannot be rebuilt: restore it from a backup, or run 'cmlmi train' again",

@@ -52,6 +52,10 @@ class Records(LayeredTable):
         base, deltas = (tuple(Layer(*it) for it in own) for own in (base, deltas))
         return cls(folder, layout_of(columns), base, deltas, columns, text_columns)
 
+    @staticmethod
+    def files_of(stored: Mapping[str, Any] | None) -> list[str]:
+        return [name for name, _ in (*stored["base"], *stored["deltas"])] if stored else []
+
     def to_json(self) -> dict[str, Any] | None:
         stored = {
             "base": list(map(list, self.base)),
@@ -59,7 +63,7 @@ class Records(LayeredTable):
             "columns": list(self.columns),
             "text_columns": list(self.text_columns),
         }
-        return stored if self.layers else None
+        return stored if self.layers or self.columns else None
 
     @property
     def stored_names(self) -> dict[str, str]:
@@ -74,6 +78,13 @@ class Records(LayeredTable):
         rows = self.relation(db, ["image", "content", ID, *cells])
         text = f"concat_ws(chr(10), {', '.join(cells)})" if cells else "''"
         return f"(SELECT image, content, id, {text} AS text FROM {rows})"
+
+    def changed_since(self, db: Database, earlier: "Records") -> str | None:
+        """A relation with the `content` of every file whose record may differ, unless all may."""
+        if self.base != earlier.base:
+            return None
+        names = [it.name for it in set(self.deltas) ^ set(earlier.deltas)]
+        return db.parquet(self.folder, names, pa.schema([self.layout.schema.field("content")]))
 
     def of(self, images: Collection[str]) -> dict[str, Record]:
         """By path, for those that have one. Only the row groups that may hold them are read."""

@@ -10,7 +10,7 @@ from cmlmi_spark.workspace.versions import Version, Workspace, commit_name
 
 # Not `images` or `listing`: where the collection is, and what is left out of it, stay as they are.
 STATE = (
-    *("extraction", "catalogue"),
+    *("extraction", "catalogue", "records"),
     *("model", "labels", "candidate", "candidate_labels", "index"),
     *("imports", "candidate_imports", "corrections", "heard"),
     *("thesaurus", "renames"),
@@ -90,8 +90,8 @@ def _is_settled(version: Version) -> bool:
 
 def _answers(version: Version) -> tuple[object, ...]:
     imports = [name for name in version.imports if not name.startswith(FORMER_IMPORTS)]
-    tables = version.index["tables"] if version.index else None
-    return version.model, tables, imports, version.thesaurus, version.renames
+    indexed = [(version.index or {}).get(it) for it in ("tables", "records")]
+    return version.model, indexed, imports, version.thesaurus, version.renames
 
 
 def drop_damaged_commits(workspace: Workspace) -> list[str]:

@@ -47,6 +47,8 @@ class Version:
     """What the listing leaves out of the collection."""
     stocked: str | None = None
     """A digest of the catalogue and the feature stores when every image last had its features."""
+    records: dict[str, Any] | None = None
+    """The files and the columns of the images' records."""
     model: str | None = None
     candidate: str | None = None
     """A model that was trained but not promoted."""
