@@ -154,6 +154,11 @@ field = click.option(
     metavar="NAME",
     help="A column with one value an image. Repeatable. A workspace remembers it.",
 )
+records = click.option(
+    "--records",
+    metavar="FILE",
+    help="A table with a row for each image, such as its title and id. A workspace keeps them.",
+)
 training_options = together(
     click.option(
         "--labels",
@@ -174,6 +179,15 @@ training_options = together(
     ),
     click.option("--seed", type=int, metavar="N", help="Decides the folds and the samples."),
     field,
+    records,
+    click.option(
+        "--text-column",
+        "text_columns",
+        multiple=True,
+        metavar="NAME",
+        help="A column of the records to learn from. Repeatable. A workspace remembers them; "
+        "'none' goes back to pictures alone.",
+    ),
     label_reading,
     master,
     config,
@@ -197,6 +211,8 @@ def overrides(given: dict[str, Any]) -> dict[str, Any]:
     nested = {part: {name: given.get(name) for name in names} for part, names in sections.items()}
     columns = "folder_column", "tags_column", "fields"
     nested["labels"] |= {name: given.get(name) or None for name in columns}
+    nested["training"]["text_columns"] = given.get("text_columns") or None
+    nested["records"] = {"file": given.get("records")}
     patterns = {name: given.get(name) or None for name in ("exclude", "include")}
     collection = patterns | {"inventory": given.get("inventory")}
     return {"preset": given.get("preset"), "collection": collection, **nested}

@@ -14,6 +14,7 @@ from cmlmi_spark.errors import InputError
 from cmlmi_spark.evaluation.measuring import evaluate_as_unseen, evaluate_on_labels
 from cmlmi_spark.evaluation.stored import is_learned, measurable, rows_of
 from cmlmi_spark.features.registry import feature_store
+from cmlmi_spark.features.text import TEXT, with_text
 from cmlmi_spark.models.learning.examples import gather_examples
 from cmlmi_spark.models.model import Model
 from cmlmi_spark.models.training import Trained
@@ -22,6 +23,7 @@ from cmlmi_spark.progress import log
 from cmlmi_spark.runners.runner import Runner
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.words.spelling import word_key
+from cmlmi_spark.workspace.records import Records
 
 MOST_LOST = 1 / 3
 # A fall is clear if it is this large, and this many standard errors.
@@ -73,9 +75,11 @@ class Comparison:
     current: Side
     new: Side
     checks: pa.Table
-    """Each one's `content`, `word` and `answer`. Neither model has learned from them."""
+    """Each one's `image`, `content`, `word` and `answer`. Neither model has learned from them."""
     term: Callable[[str], str]
     """Equal for all the names of a word."""
+    records: Records
+    """Each model reads its own columns of them."""
 
     @property
     def change(self) -> float | None:
@@ -178,14 +182,21 @@ class Comparison:
         """NaN where the model lacks the word or the image's features."""
         store, found = feature_store(self.workspace, model.features), np.full(len(terms), np.nan)
         numbers = {self.term(word): number for number, word in enumerate(model.words)}
+        texts = self._as_read_by(model, self.checks)["text"]
         rows = np.flatnonzero([it in numbers for it in terms])
         rows = rows[store.holds(contents[rows].tolist())] if len(rows) else rows
         for start in range(0, len(rows), model.batch_size):
             batch = rows[start : start + model.batch_size]
-            distinct, owners = np.unique(contents[batch], return_inverse=True)
-            scores = model.probabilities(store.fetch(distinct.tolist(), model.views))
-            found[batch] = scores[owners, [numbers[it] for it in terms[batch]]]
+            features = store.fetch(contents[batch].tolist(), set(model.views) - {TEXT})
+            scores = model.probabilities(with_text(features, texts.take(batch).to_pylist()))
+            found[batch] = scores[np.arange(len(batch)), [numbers[it] for it in terms[batch]]]
         return found
+
+    def _as_read_by(self, model: Model, rows: pa.Table) -> pa.Table:
+        return self.records.with_texts(rows, model.settings.text_columns)
+
+    def _evaluated(self, model: Model, rows: pa.Table) -> Evaluation | None:
+        return evaluate_on_labels(self.runner, self.workspace, model, self._as_read_by(model, rows))
 
     @cached_property
     def _lost(self) -> list[str]:
@@ -239,13 +250,11 @@ class Comparison:
             rows = rows.filter(pc.invert(is_learned(rows, self.current.labels)))
         is_known = len(rows) == len(tests) and self.new.evaluation
         rows = measurable(rows, self.new.model.settings.evaluation_images)
-        if not (
-            before := evaluate_on_labels(self.runner, self.workspace, self.current.model, rows)
-        ):
+        if not (before := self._evaluated(self.current.model, rows)):
             return None
         after = self.new.evaluation if is_known else None
         if not after or after["source"] != "test":
-            after = evaluate_on_labels(self.runner, self.workspace, self.new.model, rows)
+            after = self._evaluated(self.new.model, rows)
         return _Pair(before, after) if after else None
 
     def _on_measured_rows(self) -> _Pair | None:
@@ -254,6 +263,7 @@ class Comparison:
         if not (self._stored and trained and new.joint) or labels is None or new_labels is None:
             return None
         rows = _relabelled(_measured_rows(current, labels, self._stored["source"]), new_labels)
+        rows = self._as_read_by(new, rows)
         after = evaluate_as_unseen(self.runner, self.workspace, new.joint, trained, rows)
         run = trained.folds.choice["run"]
         if self._stored["source"] != "test":
@@ -276,6 +286,6 @@ def _measured_rows(model: Model, labels: pa.Table, source: str) -> pa.Table:
 
 def _relabelled(rows: pa.Table, labels: pa.Table) -> pa.Table:
     """With the tags that `labels` gives them, if any."""
-    columns = ["content", "tags"]
+    columns = ["image", "content", "tags"]
     both = pa.concat_tables(it.select(columns) for it in (measurable(labels, len(labels)), rows))
     return both.take(pc.index_in(rows["content"], both["content"]))

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from cmlmi_spark.features.regions import box_lists
 from cmlmi_spark.features.registry import feature_store
 from cmlmi_spark.features.text import TEXT, with_text
+from cmlmi_spark.index.field_shares import with_probabilities, within_fields
 from cmlmi_spark.index.manifest import SCORES, Segment
 from cmlmi_spark.index.overlays import MOST_OVERLAYS, Overlays, write_overlay
 from cmlmi_spark.index.row_groups import RowGroups
@@ -25,7 +24,6 @@ from cmlmi_spark.workspace.feature_store import Features, FeatureStore, View
 from cmlmi_spark.workspace.tables import as_numpy, in_schema, read_table, strings, write_table
 
 if TYPE_CHECKING:
-    from cmlmi_spark.models.heads.head import Head
     from cmlmi_spark.models.model import Model
 
 CONTENTS_PER_BATCH = 512
@@ -187,7 +185,8 @@ class Scoring:
                 held = held.filter(np.isin(as_numpy(held["row"]), rows))
                 own = as_numpy(held["row"])
                 shortlists[word][own] = False
-                tags.append(_corrected(held, head, sketches[own]))
+                corrected = head.corrected(as_numpy(held["probability"]), sketches[own])
+                tags.append(with_probabilities(held, corrected))
         listed = rows[reduce(np.logical_or, shortlists.values())[rows]]
         for start in range(0, len(listed), CONTENTS_PER_BATCH):
             some = listed[start : start + CONTENTS_PER_BATCH]
@@ -199,7 +198,8 @@ class Scoring:
             values = numbers[places], some[images].astype(np.int32), found[images, places]
             boxes = model.boxes(features, images, values[0], values[2])
             tags.append(pa.table([*values, boxes], TAGS))
-        return tags
+        every = pa.concat_tables([TAGS.empty_table(), *tags])
+        return [within_fields(every, self.vocabulary.field_numbers)]
 
     def _fetch(self, segment: Segment, rows: np.ndarray, views: Collection[View]) -> Features:
         """With the texts that these rows were scored with."""
@@ -234,16 +234,6 @@ def _scores(joint: "Model", contents: list[str], features: Features, top_words: 
         kept = is_kept(probabilities, joint.cutoffs, top_words)
         tables.append(scores_table(contents[rows], probabilities, kept, partial(joint.boxes, some)))
     return pa.concat_tables(tables)
-
-
-def _corrected(tags: pa.Table, head: "Head", sketches: np.ndarray) -> pa.Table:
-    """A box's score is a share of its tag's probability."""
-    trained, lists = as_numpy(tags["probability"]), tags["boxes"].combine_chunks()
-    probabilities, owners = head.corrected(trained, sketches), pc.list_parent_indices(lists)
-    *edges, scores = (it.to_numpy() for it in lists.flatten().flatten())
-    scores = scores * (probabilities / trained)[owners]
-    boxes = box_lists(owners.to_numpy(), np.column_stack(edges), scores, len(tags))
-    return pa.table([*tags.columns[:2], probabilities, boxes], TAGS)
 
 
 def _no_scores(contents: list[str]) -> pa.Table:

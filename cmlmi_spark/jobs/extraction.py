@@ -8,6 +8,7 @@ from cmlmi_spark.collection.listing import Walkers
 from cmlmi_spark.features.cataloguing import Cataloguing
 from cmlmi_spark.features.registry import pinned
 from cmlmi_spark.index.keeping_out import without_newly_excluded
+from cmlmi_spark.jobs.keeping_records import followed
 from cmlmi_spark.jobs.label_sources import labelled_images, labels_for
 from cmlmi_spark.progress import Stopwatch
 from cmlmi_spark.runners.runner import Runner
@@ -17,6 +18,7 @@ from cmlmi_spark.upkeep.verification import refuse_damage
 from cmlmi_spark.verdicts.format_1 import migrate
 from cmlmi_spark.verdicts.standing import Verdicts
 from cmlmi_spark.workspace.catalogue import Catalogue
+from cmlmi_spark.workspace.records import Records
 from cmlmi_spark.workspace.sql import Database
 from cmlmi_spark.workspace.versions import Version, Workspace
 
@@ -52,6 +54,8 @@ def extract(
         if found.catalogue != before:
             migrate(workspace, base)
             Verdicts(workspace, base).follow(db, found.changes, found.catalogue, features)
+        records = Records.open(workspace.folder, base.records)
+        records = followed(db, records, found.changes, found.catalogue, root)
         summary = found.changes.counts(db, found.n_images) | found.counts
         state = replace(
             base, images=root.location, catalogue=found.catalogue.name, listing=listing.facts
@@ -64,6 +68,7 @@ def extract(
             images=root.location,
             extraction={"preset": settings.preset, "features": features.model_dump(mode="json")},
             catalogue=found.catalogue.name,
+            records=records.to_json(),
             listing=listing.facts,
             stocked=found.stocked,
             **indexed,

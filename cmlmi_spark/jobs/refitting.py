@@ -4,18 +4,23 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from cmlmi_spark.errors import InputError
 from cmlmi_spark.evaluation.comparison import Comparison, Objection, Side, outcome
 from cmlmi_spark.evaluation.figures import extend_trend, trend_of
 from cmlmi_spark.evaluation.stored import labels_of
 from cmlmi_spark.index.scoring import Scoring
+from cmlmi_spark.jobs.keeping_records import given_records, import_records, with_text_columns
 from cmlmi_spark.jobs.retraining import check_verdicts
 from cmlmi_spark.jobs.teaching import Taught, teach_words
 from cmlmi_spark.models.model import load_model
 from cmlmi_spark.numerics.arrow_columns import first_few
+from cmlmi_spark.progress import log
 from cmlmi_spark.review.checking import apply_checks
 from cmlmi_spark.runners.runner import Runner
+from cmlmi_spark.settings import Settings
 from cmlmi_spark.verdicts.draws import held_out
 from cmlmi_spark.verdicts.standing import Verdicts
+from cmlmi_spark.workspace.records import Records
 from cmlmi_spark.workspace.versions import Version, Workspace
 
 Changes = dict[str, Any]
@@ -26,6 +31,21 @@ class _HeldBackError(Exception):
     model: str
     objection: Objection
     harmless: list[str]
+
+
+def import_for_refitting(runner: Runner, workspace: Workspace, settings: Settings) -> None:
+    """New records are kept, but only a full training can read other columns of them."""
+    version, given = workspace.current(), given_records(runner, settings)
+    if version.model and settings.training.text_columns:
+        records = Records.open(workspace.folder, version.records)
+        wanted = with_text_columns(records, given, settings).training.text_columns
+        if wanted != tuple(read := Scoring(workspace.folder, version.model).text_columns):
+            raise InputError(
+                f"The model reads {first_few(read) or 'no text'}, and --changed keeps that: "
+                "train without --changed to learn from other text columns."
+            )
+    if import_records(workspace, given, settings)[0].records != version.records:
+        log.info("The records are updated. 'cmlmi reindex' brings them to searches.")
 
 
 def refit_changed(runner: Runner, workspace: Workspace) -> tuple[Taught, Objection | None]:
@@ -77,4 +97,5 @@ def _comparison(runner: Runner, workspace: Workspace, base: Version, model: str)
     labels = labels_of(workspace, base, folders[0])
     current, new = (Side(load_model(it, verdicts.thesaurus), labels) for it in folders)
     checks = verdicts.placed(held_out(verdicts))
-    return Comparison(runner, workspace.folder, current, new, checks, verdicts.term)
+    records = Records.open(workspace.folder, base.records)
+    return Comparison(runner, workspace.folder, current, new, checks, verdicts.term, records)

@@ -18,6 +18,7 @@ from cmlmi_spark.index.updating import (
     update_index,
 )
 from cmlmi_spark.index.verdict_lookup import has_new_answers, lacks_imports
+from cmlmi_spark.jobs.keeping_records import followed, given_records, updated
 from cmlmi_spark.jobs.label_sources import in_known_words, labels_for, source_name, with_contents
 from cmlmi_spark.progress import Stopwatch, log
 from cmlmi_spark.runners.runner import Runner
@@ -28,6 +29,7 @@ from cmlmi_spark.verdicts.format_1 import migrate
 from cmlmi_spark.verdicts.recording import corrections_import
 from cmlmi_spark.verdicts.standing import Verdicts
 from cmlmi_spark.workspace.catalogue import Catalogue, Difference
+from cmlmi_spark.workspace.records import Records
 from cmlmi_spark.workspace.sql import Database
 from cmlmi_spark.workspace.versions import Version, Workspace, unique_name
 
@@ -86,7 +88,7 @@ def _reindex(
     )
 
     with watch.stage("list"):
-        walkers, corrections = Walkers(runner, folder), None
+        walkers, corrections, given = Walkers(runner, folder), None, given_records(runner, settings)
         listing = list_collection(db, walkers, root, base.listing, settings.collection)
         if labels is not None:
             reading = settings.labels.model_copy(update={"keep_case": scoring.vocabulary.keep_case})
@@ -132,6 +134,10 @@ def _reindex(
                 base.corrections, corrections_import(verdicts, rows, name)
             )
             state = replace(base, corrections=added)
+        records, n_records = Records.open(folder, base.records), 0
+        records = followed(db, records, found.changes, catalogue, root)
+        if given is not None:
+            records, n_records = updated(db, records, given, catalogue, root)
     run = unique_name()
     manifest = Manifest(
         run=run,
@@ -142,8 +148,10 @@ def _reindex(
         top_words=top_words,
         tables=f"index/tables/{run}",
         segments=(),
+        records=records.to_json(),
     )
-    if earlier and base.heard and is_scored and is_same and state == base:
+    is_same = is_same and state == base and (earlier or manifest).records == manifest.records
+    if earlier and base.heard and is_scored and is_same:
         watch.seconds["score"] = 0.0
         manifest = replace(
             manifest, tables=earlier.tables, segments=earlier.segments, drift=earlier.drift
@@ -161,6 +169,7 @@ def _reindex(
         log.warning("%s", alert)
 
     counts = changes.counts(db, found.n_images) | found.counts | made.counts
+    counts |= {} if given is None else {"records": n_records}
     summary: dict[str, Any] = {**counts, "drift": reported, "seconds": watch.seconds}
     version = publish_with_taught_words(
         runner.map,
@@ -170,6 +179,7 @@ def _reindex(
         summary,
         images=root.location,
         catalogue=catalogue.name,
+        records=manifest.records,
         listing=listing.facts,
         stocked=found.stocked,
         corrections=state.corrections,

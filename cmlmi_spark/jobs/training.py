@@ -15,6 +15,7 @@ from cmlmi_spark.evaluation.measuring import evaluate_on_labels, evaluate_out_of
 from cmlmi_spark.evaluation.stored import labels_of, rows_of
 from cmlmi_spark.features.registry import pinned
 from cmlmi_spark.jobs.extraction import extract
+from cmlmi_spark.jobs.keeping_records import given_records, import_records, warn_of_useless_text
 from cmlmi_spark.jobs.label_sources import check_labels, collect_labels, source_name
 from cmlmi_spark.jobs.retraining import Plan
 from cmlmi_spark.models.checked_thresholds import learned_digest
@@ -31,6 +32,7 @@ from cmlmi_spark.verdicts.recording import training_import
 from cmlmi_spark.verdicts.standing import Verdicts
 from cmlmi_spark.words.thesaurus import Thesaurus
 from cmlmi_spark.workspace.file_checks import record_fingerprints
+from cmlmi_spark.workspace.records import Records
 from cmlmi_spark.workspace.running_jobs import PUBLISH, announce
 from cmlmi_spark.workspace.tables import write_table
 from cmlmi_spark.workspace.versions import Version, Workspace, unique_name
@@ -54,6 +56,7 @@ def train(
     folder, watch = workspace.folder, Stopwatch()
     settings = settings.model_copy(update={"features": pinned(settings.features)})
     with workspace.running("train"):
+        settings = import_records(workspace, given_records(runner, settings), settings)[1]
         base = _with_mixtures(runner, workspace, source, settings)
         refuse_damage(workspace, base, "training")
         with watch.stage("labels"):
@@ -62,6 +65,8 @@ def train(
             plan = Plan.of(workspace, base, settings, rows or None, source and source_name(source))
             del rows  # The plan has them, and there may be millions.
             tests = rows_of(plan.labels, "test")
+            records = Records.open(folder, base.records)
+            warn_of_useless_text(records, plan.labels, settings.training.text_columns)
         runner.expect(Work.TRAIN, len(plan.labels))
         with watch.stage("train"):
             joint, trained = plan.train_jointly(runner, vocabulary)
@@ -162,7 +167,10 @@ def _judge(
         if folder and (model := load_model(folder, plan.thesaurus)).words:
             current = Side(model, labels_of(workspace, base, folder))
             checks = verdicts.placed(held_out(verdicts))
-            comparison = Comparison(runner, workspace.folder, current, new, checks, verdicts.term)
+            records = Records.open(workspace.folder, base.records)
+            comparison = Comparison(
+                runner, workspace.folder, current, new, checks, verdicts.term, records
+            )
             earlier, change = trend_of(workspace.folder, base.model), comparison.change
             if promotion == "if-better":
                 objection = comparison.any_worse()
@@ -180,6 +188,8 @@ def evaluate(
         version = workspace.current()
         model = load_model(model_folder, Thesaurus.of(workspace, version))
         labels = collect_labels(runner, workspace, version, source, settings.labels)
+        records = Records.open(workspace.folder, version.records)
+        labels = records.with_texts(labels, model.settings.text_columns)
         tests = rows_of(labels, "test")
         if not len(tests):
             log.warning("No row says 'test', so all are used: training images will flatter it.")

@@ -9,6 +9,13 @@ from cmlmi_spark.collection.listing import Walkers
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.features.registry import pinned
 from cmlmi_spark.jobs.extraction import extract
+from cmlmi_spark.jobs.keeping_records import (
+    given_records,
+    import_records,
+    matched,
+    with_text_columns,
+    without_records,
+)
 from cmlmi_spark.jobs.label_sources import check_labels, labels_for
 from cmlmi_spark.jobs.reindex import reindex
 from cmlmi_spark.jobs.teaching import start_model, teach_words
@@ -19,6 +26,7 @@ from cmlmi_spark.progress import quietly
 from cmlmi_spark.runners.runner import Runner
 from cmlmi_spark.settings import Settings
 from cmlmi_spark.storage import Folder
+from cmlmi_spark.workspace.records import Records
 from cmlmi_spark.workspace.sql import Database
 from cmlmi_spark.workspace.versions import Version, Workspace
 
@@ -37,17 +45,10 @@ def run(
     check_labels(labels, settings.labels)
     settings = settings.model_copy(update={"features": pinned(settings.features)})
     with workspace.running("run"):
-        if labels != "embedded":
-            # Wrong labels or settings must not come to light only after hours of extraction.
-            root = Folder.at(images)
-            with quietly(), Database() as db:
-                walkers, earlier = Walkers(runner, workspace.folder), workspace.latest().listing
-                listing = list_collection(db, walkers, root, earlier, settings.collection)
-                rows = labels_for(db, runner, root, listing.files, labels, settings.labels)
-            check_trainable(rows.append_column("content", rows["image"]), settings, vocabulary)
+        _check_inputs(runner, workspace, Folder.at(images), labels, settings, vocabulary)
         extract(runner, workspace, images, settings, allow_deletions=allow_deletions)
         evaluation = train(runner, workspace, labels, settings, vocabulary)[1]
-        reindex(runner, workspace, settings, allow_deletions=allow_deletions)
+        reindex(runner, workspace, without_records(settings), allow_deletions=allow_deletions)
     return evaluation
 
 
@@ -65,7 +66,35 @@ def run_without_labels(
         raise InputError("With no --labels, the words of --vocabulary need --preset best.")
     settings = settings.model_copy(update={"features": pinned(settings.features)})
     with workspace.running("run"):
+        _check_inputs(runner, workspace, Folder.at(images), None, settings, vocabulary)
         extract(runner, workspace, images, settings, allow_deletions=allow_deletions)
+        settings = import_records(workspace, given_records(runner, settings), settings)[1]
         start_model(runner, workspace, settings)
         reindex(runner, workspace, settings, allow_deletions=allow_deletions)
         return teach_words(runner, workspace, vocabulary).version
+
+
+def _check_inputs(
+    runner: Runner,
+    workspace: Workspace,
+    root: Folder,
+    labels: str | None,
+    settings: Settings,
+    vocabulary: Sequence[str],
+) -> None:
+    """Wrong labels, records or settings must not come to light only after hours of extraction."""
+    version, rows = workspace.latest(), None
+    records = Records.open(workspace.folder, version.records)
+    with quietly(), Database() as db:
+        given = given_records(runner, settings)
+        settings = with_text_columns(records, given, settings)
+        if labels in (None, "embedded") and given is None:
+            return
+        walkers = Walkers(runner, workspace.folder)
+        files = list_collection(db, walkers, root, version.listing, settings.collection).files
+        if given is not None:
+            matched(db, records, given, files, root)
+        if labels not in (None, "embedded"):
+            rows = labels_for(db, runner, root, files, str(labels), settings.labels)
+    if rows is not None:
+        check_trainable(rows.append_column("content", rows["image"]), settings, vocabulary)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -10,7 +11,6 @@ import pyarrow.compute as pc
 from cmlmi_spark.labels.cells import Cells
 from cmlmi_spark.labels.columns import (
     PATH_NAMES,
-    Columns,
     columns_given,
     columns_named,
     image_columns,
@@ -92,15 +92,15 @@ def _folders(cells: Cells, image: int) -> list[int]:
     return found and [only_one(found, cells, "the images' folders", "--folder-column")]
 
 
-def possible_folders(cells: Cells, columns: Columns) -> dict[str, str] | None:
+def possible_folders(cells: Cells, image: int, unused: Sequence[int]) -> dict[str, str] | None:
     """For the labels' metadata: some values of each column that is not used, as JSON.
 
     Only the collection can tell whether those are the folders of bare names.
     """
-    if cells.holding(columns.image, SLASH).any():
+    if cells.holding(image, SLASH).any():
         return None
     found = {}
-    for column in columns.others if columns.tags else ():
+    for column in unused:
         values = cells.columns[column].unique()[:MOST_FOLDERS].to_pylist()
         found[cells.names[column]] = json.dumps([it for it in values if len(it) <= LONGEST_FOLDER])
     return found or None

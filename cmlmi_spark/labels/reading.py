@@ -1,6 +1,7 @@
 """The three sources of labels: a file, the folders' names, and the images' own keywords."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -40,6 +41,7 @@ from cmlmi_spark.labels.image_names import image_column, possible_folders, with_
 from cmlmi_spark.labels.label_studio import refuse_flattened
 from cmlmi_spark.labels.opening import MAX_CELL_CHARACTERS
 from cmlmi_spark.labels.own_exports import as_copies, without_guesses
+from cmlmi_spark.labels.products import with_products, word_bearing
 from cmlmi_spark.labels.separators import find_separator, split_cells
 from cmlmi_spark.labels.synonyms import respell
 from cmlmi_spark.labels.table import (
@@ -75,20 +77,38 @@ def read_labels(
     Images are named as they were written, since only the collection can tell " a.jpg" from a slip.
     `skipped` gains the image and the word of each question that was left open beside answered ones.
     """
+    with within_memory(source):
+        cells, image = cells_by_image(source, settings, table)
+        rows, reading, is_export = _interpret(cells, image, settings, skipped)
+    log.info("Read %s: %s", source, reading)
+    labels = _finish(rows, settings).replace_schema_metadata(rows.schema.metadata)
+    return as_copies(labels) if is_export else labels
+
+
+@contextmanager
+def within_memory(source: str) -> Iterator[None]:
     try:
-        if table is None:
-            cells = read_cells(source, settings)
-        else:
-            cells = cells_of_table(table, source, "a Spark table")
-        rows, reading, is_export = _interpret(cells, settings, skipped)
+        yield
     except MemoryError as error:
         raise InputError(
             f"{source} does not fit in the memory. Leave out the columns that are not used, and "
             f"any cell over the limit of {MAX_CELL_CHARACTERS:,} characters."
         ) from error
-    log.info("Read %s: %s", source, reading)
-    labels = _finish(rows, settings).replace_schema_metadata(rows.schema.metadata)
-    return as_copies(labels) if is_export else labels
+
+
+def cells_by_image(
+    source: str, settings: LabelSettings, table: pa.Table | None
+) -> tuple[Cells, int]:
+    """Trimmed, but for the column of the images, which is given too."""
+    if table is None:
+        cells = read_cells(source, settings)
+    else:
+        cells = cells_of_table(table, source, "a Spark table")
+    written = cells.columns
+    cells = replace(cells, columns=[pc.utf8_trim_whitespace(text) for text in written])
+    refuse_flattened(cells.names, cells.source)
+    image = image_column(cells, settings)
+    return cells.with_column(image, pc.if_else(cells.filled(image), written[image], "")), image
 
 
 def labels_from_folders(images: Names, settings: LabelSettings) -> pa.Table:
@@ -145,16 +165,12 @@ def _finish(rows: pa.Table, settings: LabelSettings) -> pa.Table:
 
 
 def _interpret(
-    cells: Cells, settings: LabelSettings, skipped: Skipped | None
+    cells: Cells, image: int, settings: LabelSettings, skipped: Skipped | None
 ) -> tuple[pa.Table, str, bool]:
     """Label rows that are not yet merged, how they were read, and whether it is an export."""
-    written = cells.columns
-    cells = replace(cells, columns=[pc.utf8_trim_whitespace(text) for text in written])
-    refuse_flattened(cells.names, cells.source)
-    image = image_column(cells, settings)
-    cells = cells.with_column(image, pc.if_else(cells.filled(image), written[image], ""))
     exported = without_guesses(cells)
-    cells = with_folders(_rows_about_images(exported or cells, image), image, settings)
+    cells = exported or with_products(cells, image, word_bearing(cells, settings))
+    cells = about_images(cells, image, settings)
     columns = assign_columns(cells, image, field_columns(cells, image, settings), settings)
     if columns.is_answered:
         cells = _answered_rows(cells, columns, skipped)
@@ -186,8 +202,12 @@ def _interpret(
     if columns.is_answered:
         given = found.get("complete", pa.nulls(len(images), pa.bool_()))
         found["complete"] = given.fill_null(False)
+        found.pop("id", None)  # It was shown with the question, and a spreadsheet may alter it.
     is_export = exported is not None and columns.verdict is None
-    rows = label_rows(images, **found).replace_schema_metadata(possible_folders(cells, columns))
+    unused = possible_folders(
+        cells, image, columns.others if columns.tags or columns.fields else ()
+    )
+    rows = label_rows(images, **found).replace_schema_metadata(unused)
     return rows, _describe(cells, columns, reading), is_export
 
 
@@ -219,7 +239,7 @@ def _with_rejections(found: dict[str, pa.Array], is_denied: Bools) -> dict[str, 
     }
 
 
-def _rows_about_images(cells: Cells, image: int) -> Cells:
+def about_images(cells: Cells, image: int, settings: LabelSettings) -> Cells:
     """Without empty rows, a last row of totals, or the headers left where files were joined."""
     if (is_fence := true_at(pc.equal(cells.columns[0], CODE_FENCE))).any():
         cells = cells.only(~is_fence)
@@ -236,17 +256,21 @@ def _rows_about_images(cells: Cells, image: int) -> Cells:
         keep[last] = False
     if not keep.any():
         raise InputError(f"{cells.source} has no rows under its header. Add one for each image.")
-    return cells.only(keep)
+    return with_folders(cells.only(keep), image, settings)
 
 
-def _check_values(cells: Cells, columns: Columns) -> None:
-    lists = *columns.lists, *columns.fields
-    for column in (columns.image, *lists, *columns.optional.values()):
+def check_kinds(cells: Cells, texts: Sequence[int], lists: Sequence[int] = ()) -> None:
+    for column in (*texts, *lists):
         may_be_list = column in lists
         marks = NESTED if may_be_list else f"[{ITEM}{NESTED}]"
         if (is_wrong := cells.holding(column, marks)).any():
             wanted = "text, or a list of words" if may_be_list else "one piece of text"
             raise cells.error(is_wrong, column, f"cannot be read. Write {wanted}.")
+
+
+def _check_values(cells: Cells, columns: Columns) -> None:
+    lists = *columns.lists, *columns.fields
+    check_kinds(cells, [columns.image, *columns.optional.values()], lists)
     for column in lists:
         if (is_wrong := cells.holding(column, SPREADSHEET_ERROR)).any():
             raise cells.error(is_wrong, column, "is a formula's error. Mend it, or empty the cell.")

@@ -14,6 +14,7 @@ from cmlmi_spark.settings.sections import (
     FeatureSettings,
     IndexSettings,
     LabelSettings,
+    RecordSettings,
     Section,
     SparkSettings,
     TrainingSettings,
@@ -28,6 +29,7 @@ class Settings(Section):
     features: FeatureSettings
     training: TrainingSettings
     labels: LabelSettings
+    records: RecordSettings
     index: IndexSettings
     spark: SparkSettings
 

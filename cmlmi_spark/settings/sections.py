@@ -56,6 +56,16 @@ class LabelSettings(Section):
     """The sheet to read, when several of a workbook's sheets hold labels."""
 
 
+class RecordSettings(Section):
+    """What is not set here is as for labels, if the file has it."""
+
+    file: str | None = None
+    """A table of the images' records, which updates those that the workspace keeps."""
+    image_column: str | None = None
+    folder_column: ColumnNames = ()
+    sheet: str | None = None
+
+
 class Network(Section):
     name: str
     """A hub name or a local folder."""

@@ -15,6 +15,7 @@ from cmlmi_spark.jobs import training, whole_job
 from cmlmi_spark.jobs.extraction import extract
 from cmlmi_spark.jobs.label_sources import check_labels
 from cmlmi_spark.jobs.reindex import reindex
+from cmlmi_spark.jobs.remembering import settings_for
 from cmlmi_spark.jobs.retraining import check_verdicts
 from cmlmi_spark.models.tagging import Rank, Top, tag_choice
 from cmlmi_spark.runners.runner import SPARK_TABLE
@@ -53,12 +54,13 @@ class Indexer:
         images: Name,
         *,
         labels: Table = None,
+        records: Table = None,
         inventory: Table = None,
         allow_deletions: bool = False,
     ) -> dict[str, Any] | None:
         """Extract, train if there are `labels`, and index. Returns the evaluation, if any."""
         workspace, images = self._workspace, os.fsdecode(images)
-        runner, settings, source = self._job(labels, inventory)
+        runner, settings, source = self._job(labels, inventory, records)
         if source is not None:
             return whole_job.run(runner, workspace, images, source, settings, (), allow_deletions)
         whole_job.run_without_labels(runner, workspace, images, settings, (), allow_deletions)
@@ -72,11 +74,11 @@ class Indexer:
         place = self._workspace, os.fsdecode(images)
         return _summary(extract(runner, *place, settings, allow_deletions=allow_deletions))
 
-    def train(self, labels: Table = None) -> dict[str, Any] | None:
+    def train(self, labels: Table = None, *, records: Table = None) -> dict[str, Any] | None:
         """`labels` replace the training labels. Returns the evaluation, if any."""
         if labels is None:
             check_verdicts(self._workspace)
-        runner, settings, source = self._job(labels, None)
+        runner, settings, source = self._job(labels, None, records)
         return training.train(runner, self._workspace, source, settings)[1]
 
     def reindex(
@@ -84,12 +86,13 @@ class Indexer:
         images: Name | None = None,
         *,
         labels: Table = None,
+        records: Table = None,
         inventory: Table = None,
         allow_deletions: bool = False,
     ) -> dict[str, Any]:
         """`labels` add to and correct people's tags. Returns what `--json` prints."""
         folder = None if images is None else os.fsdecode(images)
-        runner, settings, source = self._job(labels, inventory)
+        runner, settings, source = self._job(labels, inventory, records)
         given: dict[str, Any] = {"labels": source, "allow_deletions": allow_deletions}
         return _summary(reindex(runner, self._workspace, settings, folder, **given))
 
@@ -112,7 +115,7 @@ class Indexer:
         Cursor.of(index).remember(self._workspace)
         return as_frame(self._spark, shares)
 
-    def _job(self, labels: Table, inventory: Table) -> _Job:
+    def _job(self, labels: Table, inventory: Table, records: Table = None) -> _Job:
         frames = {}
 
         def named(role: str, table: Table) -> str | None:
@@ -127,12 +130,13 @@ class Indexer:
             )
 
         source, given = named("labels", labels), dict(self._settings)
-        if inventory is not None:
-            given["collection"] = {
-                **given.get("collection", {}),
-                "inventory": named("inventory", inventory),
-            }
-        settings = load_settings(None, given, self._workspace.latest().extraction)
+        for section, key, name in (
+            ("collection", "inventory", named("inventory", inventory)),
+            ("records", "file", named("records", records)),
+        ):
+            if name is not None:
+                given[section] = {**given.get(section, {}), key: name}
+        settings = settings_for(self._workspace, self._workspace.latest(), None, given)
         check_labels(source, settings.labels)
         return _Job(SparkRunner(self._spark, frames), settings, source)
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cmlmi_spark.storage import Folder
+from cmlmi_spark.workspace.catalogue import look_up
 from cmlmi_spark.workspace.layers import Layer, LayeredTable, Layout
 from cmlmi_spark.workspace.sql import Database
 from cmlmi_spark.workspace.tables import in_schema, open_table, strings
@@ -78,6 +79,33 @@ class Records(LayeredTable):
         rows = self.relation(db, ["image", "content", ID, *cells])
         text = f"concat_ws(chr(10), {', '.join(cells)})" if cells else "''"
         return f"(SELECT image, content, id, {text} AS text FROM {rows})"
+
+    def beside(self, files: pa.Table, columns: Sequence[str]) -> pa.Table:
+        """The `id` and the `text` of each one's `image`, in their order."""
+        with Database() as db:
+            names = db.arrow(files.select(["image"]))
+            found = db.table(f"FROM {self.texts(db, columns)} SEMI JOIN {names} USING (image)")
+        found = look_up(found, "image", files["image"])
+        return pa.table({ID: found[ID], "text": found["text"].fill_null("")})
+
+    def with_texts(self, files: pa.Table, columns: Sequence[str]) -> pa.Table:
+        """With the `text` that a model of these columns reads, in place of any that they have."""
+        texts = self.beside(files, columns)["text"] if columns else pa.repeat("", len(files))
+        others = [it for it in files.column_names if it != "text"]
+        return files.select(others).append_column("text", texts)
+
+    def texts_by_content(self, contents: Collection[str], columns: Sequence[str]) -> dict[str, str]:
+        """Of those that have any. Copies count as one example, with the first one's text."""
+        if not columns:
+            return {}
+        with Database() as db:
+            sought = db.arrow(pa.Table.from_arrays([strings(contents)], ["content"]))
+            texts = f"{self.texts(db, columns)} SEMI JOIN {sought} USING (content)"
+            return dict(
+                db.rows(f"""
+                SELECT content, arg_min(text, image) FROM {texts} WHERE text <> ''
+                GROUP BY content ORDER BY content""")
+            )
 
     def changed_since(self, db: Database, earlier: "Records") -> str | None:
         """A relation with the `content` of every file whose record may differ, unless all may."""

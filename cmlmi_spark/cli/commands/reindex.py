@@ -11,6 +11,7 @@ from cmlmi_spark.cli import options
 @click.argument("images", required=False)
 @options.workspace
 @click.option("--labels", metavar="FILE", help="Tags and rejections to apply, without training.")
+@options.records
 @options.label_reading
 @options.exclusion
 @options.inventory
@@ -36,6 +37,7 @@ def command(
     Examples:
       cmlmi reindex -w workspace
       cmlmi reindex -w workspace --labels corrections.csv
+      cmlmi reindex -w workspace --records catalogue.csv
       cmlmi reindex -w workspace --inventory s3://reports/daily/2026-03-01T01-00Z/manifest.json
       cmlmi reindex /new/place/photos -w workspace --json
     """
@@ -43,12 +45,12 @@ def command(
     from cmlmi_spark.cli.running import runner_for
     from cmlmi_spark.jobs.label_sources import check_labels
     from cmlmi_spark.jobs.reindex import check_reindex, reindex
-    from cmlmi_spark.settings import load_settings
+    from cmlmi_spark.jobs.remembering import settings_for
     from cmlmi_spark.workspace.versions import Workspace
 
     workspace = Workspace.at(location)
     check_reindex(workspace, images, allow_deletions)
-    settings = load_settings(config, options.overrides(given), workspace.current().extraction)
+    settings = settings_for(workspace, workspace.current(), config, options.overrides(given))
     check_labels(labels, settings.labels)
     with workspace.running("reindex"), runner_for(settings.spark) as runner:
         version = reindex(

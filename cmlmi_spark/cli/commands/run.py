@@ -37,20 +37,21 @@ def command(
     \b
     Examples:
       cmlmi run photos/ --labels labels.csv -w workspace
+      cmlmi run photos/ --labels labels.csv --records catalogue.csv --text-column title -w ws
       cmlmi run photos/ --labels embedded -w workspace --preset best
       cmlmi run photos/ -w workspace
     """
     from cmlmi_spark.cli.running import runner_for
     from cmlmi_spark.index.reader import Index
+    from cmlmi_spark.jobs.remembering import settings_for
     from cmlmi_spark.jobs.whole_job import run, run_without_labels
     from cmlmi_spark.models.learning.word_selection import read_vocabulary
-    from cmlmi_spark.settings import load_settings
     from cmlmi_spark.workspace.versions import Workspace
 
     if labels is None and (given["model"] or given["top_words"] is not None):
         raise click.UsageError("--model and --top-words are for learning from --labels.")
     workspace = Workspace.at(location)
-    settings = load_settings(config, options.overrides(given), workspace.latest().extraction)
+    settings = settings_for(workspace, workspace.latest(), config, options.overrides(given))
     words = read_vocabulary(vocabulary) if vocabulary else []
     with runner_for(settings.spark) as runner:
         if labels is not None:

@@ -48,7 +48,7 @@ def command(
       cmlmi train --labels labels.csv -w workspace --only-if-better
       cmlmi train -w workspace --changed
     """
-    from cmlmi_spark.settings import load_settings
+    from cmlmi_spark.jobs.remembering import settings_for
     from cmlmi_spark.workspace.versions import Workspace
 
     if only_if_better and no_promote:
@@ -57,10 +57,10 @@ def command(
     if changed and (only_if_better or no_promote or any(it is not None for it in choices)):
         raise click.UsageError(
             "--changed keeps the model's settings, and replaces its words at once: give it only "
-            "--labels and the options that read them."
+            "--labels, --records and the options that read them."
         )
     workspace = Workspace.at(location)
-    settings = load_settings(config, options.overrides(given), workspace.current().extraction)
+    settings = settings_for(workspace, workspace.current(), config, options.overrides(given))
     if changed:
         _train_changed(workspace, labels, settings, as_json)
         return
@@ -101,10 +101,11 @@ def _train_changed(
     from cmlmi_spark.cli.running import runner_for
     from cmlmi_spark.evaluation.comparison import outcome
     from cmlmi_spark.evaluation.figures import describe_precision, precision_figure
-    from cmlmi_spark.jobs.refitting import refit_changed
+    from cmlmi_spark.jobs.refitting import import_for_refitting, refit_changed
     from cmlmi_spark.words.vocabulary import Vocabulary
 
     with runner_for(settings.spark) as runner:
+        import_for_refitting(runner, workspace, settings)
         if labels is not None:
             from cmlmi_spark.jobs.training import import_labels
 
