@@ -1,14 +1,13 @@
-"""A caller's image as a file's bytes, so that it is decoded just as the commands decode it."""
+"""A caller's image as a file's bytes where it has them, to be decoded as the commands do."""
 
 import errno
-import io
 import os
 import posixpath
 import re
 from typing import TypeAlias
 from urllib.parse import unquote_to_bytes
 
-from PIL import ExifTags, Image, ImageFile
+from PIL import Image, ImageFile
 
 from cmlmi_spark.collection.listing import read_image
 from cmlmi_spark.errors import InputError
@@ -23,8 +22,7 @@ NO_SUCH_NAME = (errno.ENOENT, errno.ENAMETOOLONG)
 # Where Databricks shows dbfs:/ and dbfs:/Volumes to programs.
 DBFS_MOUNT, VOLUMES_MOUNT = "/dbfs", "/Volumes"
 GIVE_BYTES = "Give the files' bytes instead, such as the `content` column of binaryFile."
-PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
-TIFF_MODES = ("CMYK", "F", "I", "I;16L")
+READ_AS_FILES = (*FORMATS, "MPO", "JPEG2000")
 
 
 def file_bytes(source: Source) -> bytes:
@@ -33,11 +31,6 @@ def file_bytes(source: Source) -> bytes:
         return bytes(source)
     if isinstance(source, str | os.PathLike):
         return _read(os.fsdecode(source))
-    if isinstance(source, Image.Image):
-        try:
-            return _file_behind(source) or _encode(source)
-        except (OSError, ValueError) as error:
-            raise UnreadableImage(f"closed, empty or damaged ({error})") from error
     raise InputError(
         f"An image is a path, a file's bytes or a PIL image, not {type(source).__name__}. "
         "PIL.Image.fromarray converts an array, and Tagger.tag_many takes several images."
@@ -83,31 +76,18 @@ def _read_at(path: str) -> bytes:
     return with_retries(read_image, Folder(parent), name)
 
 
-def _file_behind(image: Image.Image) -> bytes | None:
+def file_or_pixels(source: Source) -> bytes | Image.Image:
     """Until its pixels are loaded an image is still its file, and a JPEG decodes faster so."""
-    if not isinstance(image, ImageFile.ImageFile) or image.format not in (*FORMATS, "MPO"):
-        return None
-    if not image.tile or image.fp is None or image.tell() != 0:
-        return None
-    position = image.fp.tell()
-    image.fp.seek(0)
-    data = image.fp.read()
-    image.fp.seek(position)
+    if not isinstance(source, Image.Image):
+        return file_bytes(source)
+    is_unloaded = isinstance(source, ImageFile.ImageFile) and source.tile
+    file = getattr(source, "fp", None)
+    if 0 in source.size or (is_unloaded and (file is None or getattr(file, "closed", False))):
+        raise UnreadableImage("it is empty, or its file was closed before it was loaded")
+    if not (is_unloaded and file and source.tell() == 0 and source.format in READ_AS_FILES):
+        return source
+    position = file.tell()
+    file.seek(0)
+    data = file.read()
+    file.seek(position)
     return data
-
-
-def _encode(image: Image.Image) -> bytes:
-    """Without loss, and with its orientation, transparency and colour profile."""
-    if isinstance(image, ImageFile.ImageFile) and image.tile and image.fp is None:
-        raise ValueError("its file was closed before it was loaded")
-    image.load()  # This turns a TIFF upright, so the orientation is read afterwards.
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = image.getexif().get(ExifTags.Base.Orientation, 1)
-    if image.mode not in PNG_MODES + TIFF_MODES:
-        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-    file = io.BytesIO()
-    if image.mode in PNG_MODES:
-        image.save(file, "PNG", exif=exif, compress_level=0)
-    else:
-        image.save(file, "TIFF", exif=exif, compression="raw")
-    return file.getvalue()

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import repeat
 from typing import Any
 
-from cmlmi_spark.api.image_sources import Source, file_bytes
+from cmlmi_spark.api.image_sources import Source, file_or_pixels
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.images.decoding import UnreadableImage
 from cmlmi_spark.models.annotation import Subject, tag_each
@@ -128,8 +128,8 @@ def tag_source(model: Model, source: Source, choice: TagChoice, text: str = "") 
 
 def _subject(model: Model, source: Source, text: str) -> Subject:
     if isinstance(source, str | os.PathLike):
-        return Subject(path := os.fsdecode(source), partial(file_bytes, path), text)
-    subject = Subject("an image", partial(file_bytes, source), text)
+        return Subject(path := os.fsdecode(source), partial(file_or_pixels, path), text)
+    subject = Subject("an image", partial(file_or_pixels, source), text)
     # The caller may change or close anything but bytes as soon as the next image is asked for.
     return subject if isinstance(source, bytes) else subject._replace(image=subject.load(model))
 

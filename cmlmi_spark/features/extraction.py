@@ -18,7 +18,7 @@ PATCH_PIXELS = 14 * 14
 PICTURES_AT_ONCE = 32
 
 
-def decode(data: bytes, settings: FeatureSettings, name: str = "") -> Picture:
+def decode(data: bytes | Image.Image, settings: FeatureSettings, name: str = "") -> Picture:
     """At one size whatever the settings, so that no setting changes another extractor's values."""
     usual, wanted = 4 * WORKING_PIXELS, settings.dinov2_patches * PATCH_PIXELS * 3 // 2
     needs_more = wanted > usual and "dinov2" in settings.extractors

@@ -1,10 +1,11 @@
 """A camera-raw file as the preview that its camera made, read by LibRaw."""
 
 import io
-from typing import NamedTuple
 
 import rawpy
-from PIL import Image
+from PIL import ExifTags, Image
+
+from cmlmi_spark.images.unreadable import UnreadableImage, check_size
 
 SHORTEST_PREVIEW = 640
 """Of its longer side. A smaller one is only a thumbnail, so the sensor's data is developed."""
@@ -12,18 +13,8 @@ ORIENTATIONS = (1, 2, 4, 3, 5, 8, 6, 7)
 """EXIF's, by LibRaw's `flip`."""
 
 
-class UnsupportedRaw(Exception):
-    """The message is a reason for users."""
-
-
-class Rendering(NamedTuple):
-    image: Image.Image
-    orientation: int
-    sensor: tuple[int, int]
-    """The size of the developed picture, on the same side as `image`."""
-
-
-def render(data: bytes, max_pixels: int) -> Rendering:
+def decode(data: bytes) -> tuple[Image.Image, tuple[int, int]]:
+    """The picture, and the size of the developed one, on the same side."""
     try:
         with rawpy.imread(io.BytesIO(data)) as raw:
             sizes = raw.sizes
@@ -31,20 +22,21 @@ def render(data: bytes, max_pixels: int) -> Rendering:
             orientation = ORIENTATIONS[sizes.flip]
             image = _preview(raw)
             if image is None or max(image.size) < min(SHORTEST_PREVIEW, max(sensor) // 2):
-                if sizes.raw_width * sizes.raw_height > max_pixels:
-                    raise Image.DecompressionBombError
+                check_size(sizes.raw_width, sizes.raw_height)
                 pixels = raw.postprocess(half_size=True, use_camera_wb=True, user_flip=0)
                 image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
     except rawpy.LibRawUnsufficientMemoryError as error:
         raise MemoryError from error
     except rawpy.LibRawError as error:
-        raise UnsupportedRaw(
+        raise UnreadableImage(
             "a camera-raw file that is damaged, or of a kind that LibRaw does not know: "
             "export it as JPEG, TIFF or DNG"
         ) from error
     if (image.width - image.height) * (sensor[0] - sensor[1]) < 0:  # Phones turn their previews.
-        return Rendering(image, 1, sensor[::-1])
-    return Rendering(image, orientation, sensor)
+        orientation, sensor = 1, sensor[::-1]
+    check_size(*image.size)
+    image.getexif()[ExifTags.Base.Orientation] = orientation
+    return image, sensor
 
 
 def _preview(raw: rawpy.RawPy) -> Image.Image | None:

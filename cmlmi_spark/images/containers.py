@@ -7,11 +7,19 @@ from typing import NamedTuple
 
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-JXL_CODESTREAM, JXL_BOXES = b"\xff\x0a", b"\0\0\0\x0cJXL \r\n\x87\n"
-# Canon's CR2, CR3 and CRW, Fujifilm, Olympus, Panasonic, Minolta and Sigma. The rest are TIFF.
-RAW_SIGNATURE = re.compile(
-    rb"II\*\0.{4}CR\x02|.{4}ftypcrx |II.{4}HEAPCCDR|FUJIFILM|IIR[OS]|MMOR|IIU\0|\0MRM|FOVb", re.S
-)
+JXL_CODESTREAM, JP2_CODESTREAM = b"\xff\x0a", b"\xff\x4f\xff\x51"
+SIGNATURES = {
+    "JPEG": b"\xff\xd8",
+    "PNG": PNG_SIGNATURE,
+    "JXL": JXL_CODESTREAM + b"|.{4}JXL \r\n",
+    "JP2": JP2_CODESTREAM + b"|.{4}jP  \r\n",
+    # Canon's CR2, CR3 and CRW, Fujifilm, Olympus, Panasonic, Minolta and Sigma. The rest are TIFF.
+    "RAW": rb"II\*\0.{4}CR\x02|.{4}ftypcrx |II.{4}HEAPCCDR|FUJIFILM|IIR[OS]|MMOR|IIU\0|\0MRM|FOVb",
+    "TIFF": b"|".join(map(re.escape, TIFF_SIGNATURES)),
+    "GIF": b"GIF8",
+    "WEBP": b"RIFF.{4}WEBP",
+    "HEIF": b".{4}ftyp",  # Both HEIC and AVIF.
+}
 
 JPEG_START, JPEG_END, JPEG_SCAN = b"\xff\xd8", b"\xff\xd9", b"\xff\xda"
 JPEG_TABLES = frozenset(bytes([0xFF, code]) for code in (0xC4, 0xCC, 0xDB, 0xDD))
@@ -29,22 +37,7 @@ class FileBlock(NamedTuple):
 
 
 def container_of(data: bytes) -> str | None:
-    """HEIF stands for both HEIC and AVIF."""
-    if data.startswith(JPEG_START):
-        return "JPEG"
-    if data.startswith(PNG_SIGNATURE):
-        return "PNG"
-    if data.startswith((JXL_CODESTREAM, JXL_BOXES)):
-        return "JXL"
-    if RAW_SIGNATURE.match(data):
-        return "RAW"
-    if data.startswith(TIFF_SIGNATURES):
-        return "TIFF"
-    if data.startswith(b"GIF8"):
-        return "GIF"
-    if data.startswith(b"RIFF") and data[8:12] == b"WEBP":
-        return "WEBP"
-    return "HEIF" if data[4:8] == b"ftyp" else None
+    return next((name for name, start in SIGNATURES.items() if re.match(start, data, re.S)), None)
 
 
 def jpeg_segments(data: bytes) -> Iterator[FileBlock]:

@@ -26,8 +26,8 @@ def bare_file(data: bytes) -> bytes | None:
 
 
 def without_filler(data: bytes) -> bytes:
-    """An unfinished download ends in zeros, which a JPEG decoder would take for pixels."""
-    if data.startswith(JPEG_START) and data.endswith(bytes(JPEG_FILLER_BYTES)):
+    """An unfinished download ends in zeros, which these decoders would take for pixels."""
+    if containers.container_of(data) in ("JPEG", "JP2") and data.endswith(bytes(JPEG_FILLER_BYTES)):
         return data[: len(data.rstrip(b"\0")) + JPEG_LAST_ZEROS]
     return data
 

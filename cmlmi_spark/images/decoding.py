@@ -3,7 +3,8 @@
 import io
 import math
 import warnings
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from typing import NamedTuple
 
@@ -14,8 +15,10 @@ from cmlmi_spark.images.damaged_images import bare_file, without_filler
 from cmlmi_spark.images.downscaling import Box, reduce_to_srgb, reduced_size
 from cmlmi_spark.images.file_names import is_camera_raw
 from cmlmi_spark.images.metadata import read_metadata
+from cmlmi_spark.images.unreadable import MAX_PIXELS, TOO_LARGE, check_size
+from cmlmi_spark.images.unreadable import TooLargeForMemory as TooLargeForMemory
+from cmlmi_spark.images.unreadable import UnreadableImage as UnreadableImage
 
-MAX_PIXELS = 250_000_000
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below what phones now take.
 
 # Pillow knows other formats too, some of which start a program to be decoded.
@@ -32,18 +35,10 @@ TO_UPRIGHT = {
 # A JPEG decoded smaller aliases a little, so it is left this much for the filter. That still lets
 # a 12-megapixel photograph decode at an eighth of its size, from its blocks' means alone.
 DRAFT_FACTOR = 1.3
+ORIENTATION = ExifTags.Base.Orientation
 TIFF_WHITE_IS_ZERO, TIFF_PALETTE, TIFF_YCBCR = 0, 3, 6
 TIFF_UNSIGNED = 1
 TIFF_PREVIEW = 1
-TOO_LARGE = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels: save a smaller copy"
-
-
-class UnreadableImage(Exception):
-    """The file itself is at fault. The message is a reason for users."""
-
-
-class TooLargeForMemory(UnreadableImage):
-    """Within the limits, so it is worth trying again with more memory."""
 
 
 class Decoded(NamedTuple):
@@ -52,12 +47,17 @@ class Decoded(NamedTuple):
     """Upright, before it was reduced."""
 
 
-def decode_image(data: bytes, pixels: int, name: str = "") -> Image.Image:
+def decode_image(data: bytes | Image.Image, pixels: int, name: str = "") -> Image.Image:
     """The upright sRGB image on white, reduced to about `pixels` in area if it is larger.
 
     The content decides the format; `name` only serves to recognise camera-raw files.
     """
-    return _decode_any(data, pixels, name).picture
+    if isinstance(data, bytes):
+        return _decode_any(data, pixels, name).picture
+    with _refusing():
+        copy = data.copy()  # This loads it, which turns a TIFF upright.
+        copy.getexif()[ORIENTATION] = data.getexif().get(ORIENTATION, 1)
+        return _picture(copy, pixels).picture
 
 
 def upright_size(data: bytes, name: str = "") -> tuple[int, int]:
@@ -74,11 +74,17 @@ def _decode_any(data: bytes, pixels: int, name: str) -> Decoded:
     container = container_of(data)
     if is_camera_raw(name) and container in (None, "TIFF"):
         container = "RAW"
-    decoders = {"TIFF": _decode_tiff, "RAW": _decode_raw, "JXL": _decode_jpeg_xl}
+    decoders = {"TIFF": _decode_tiff, "RAW": _decode_raw, "JXL": _decode_jxl, "JP2": _decode_jp2}
+    with _refusing():
+        return decoders.get(container or "", _decode)(without_filler(data), pixels)
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module=r"PIL\.|pillow_heif\.|tifffile\.")
-            return decoders.get(container or "", _decode)(data, pixels)
+            yield
     except UnreadableImage:
         raise
     except MemoryError as error:
@@ -95,7 +101,6 @@ def _decode_any(data: bytes, pixels: int, name: str) -> Decoded:
 
 def _decode(data: bytes, pixels: int) -> Decoded:
     """A fault or sheer bulk outside the pixels does not cost the picture."""
-    data = without_filler(data)
     try:
         with closing(_open(data)) as image:
             return _picture(image, pixels, data)
@@ -106,35 +111,40 @@ def _decode(data: bytes, pixels: int) -> Decoded:
             raise
     with _open(bare) as image:
         if image.format not in ("HEIF", "AVIF"):
-            metadata = read_metadata(data)
-            image.info["icc_profile"] = metadata.colour_profile or None
-            if orientation := metadata.exif_tags().get(ExifTags.Base.Orientation):
-                image.getexif()[ExifTags.Base.Orientation] = orientation
+            _give_metadata(image, data)
         return _picture(image, pixels, data)
 
 
+def _give_metadata(image: Image.Image, data: bytes) -> None:
+    metadata = read_metadata(data)
+    image.info["icc_profile"] = metadata.colour_profile or None
+    if orientation := metadata.exif_tags().get(ORIENTATION):
+        image.getexif()[ORIENTATION] = orientation
+
+
 def _decode_raw(data: bytes, pixels: int) -> Decoded:
-    # These three modules are loaded on first use, because most runs never meet such a file.
+    # These four modules are loaded on first use, because most runs never meet such a file.
     from cmlmi_spark.images import camera_raw
 
-    try:
-        image, orientation, sensor = camera_raw.render(data, MAX_PIXELS)
-    except camera_raw.UnsupportedRaw as error:
-        raise UnreadableImage(str(error)) from error
-    if image.width * image.height > MAX_PIXELS:
-        raise UnreadableImage(TOO_LARGE)
-    image.getexif()[ExifTags.Base.Orientation] = orientation
-    return Decoded(_picture(image, pixels, data).picture, _turned(sensor, orientation))
+    image, sensor = camera_raw.decode(data)
+    return _picture(image, pixels, full_size=sensor)
 
 
-def _decode_jpeg_xl(data: bytes, pixels: int) -> Decoded:
+def _decode_jxl(data: bytes, pixels: int) -> Decoded:
     from cmlmi_spark.images import jpeg_xl
 
-    if jpeg_xl.count_pixels(data) > MAX_PIXELS:
-        raise UnreadableImage(TOO_LARGE)
+    check_size(*jpeg_xl.stated_size(data))
     if jpeg := jpeg_xl.original_jpeg(data):
         return _decode(jpeg, pixels)
-    return _picture(jpeg_xl.decode(data), pixels, data)
+    return _picture(jpeg_xl.decode(data), pixels)
+
+
+def _decode_jp2(data: bytes, pixels: int) -> Decoded:
+    from cmlmi_spark.images import jpeg_2000
+
+    image, full_size = jpeg_2000.decode(data, pixels)
+    _give_metadata(image, data)
+    return _picture(image, pixels, full_size=full_size)
 
 
 def _decode_tiff(data: bytes, pixels: int) -> Decoded:
@@ -154,12 +164,7 @@ def _decode_tiff(data: bytes, pixels: int) -> Decoded:
     with tiff.first_page(io.BytesIO(data)) as page:
         if page.is_dng:
             return _decode_raw(data, pixels)
-        if page.imagewidth * page.imagelength > MAX_PIXELS:
-            raise UnreadableImage(TOO_LARGE)
-        try:
-            return _picture(tiff.decode_page(page), pixels, data)
-        except tiff.UnsupportedTiff as error:
-            raise UnreadableImage(str(error)) from error
+        return _picture(tiff.decode_page(page), pixels)
 
 
 def _is_raw(tags: TiffImagePlugin.ImageFileDirectory_v2) -> bool:
@@ -189,8 +194,7 @@ def _is_misread(tags: TiffImagePlugin.ImageFileDirectory_v2) -> bool:
 def _open(data: bytes) -> Image.Image:
     formats = (*FORMATS, _heif_format()) if container_of(data) == "HEIF" else FORMATS
     image = Image.open(io.BytesIO(data), formats=formats)
-    if image.width * image.height > MAX_PIXELS:
-        raise UnreadableImage(TOO_LARGE)
+    check_size(*image.size)
     return image
 
 
@@ -203,12 +207,15 @@ def _heif_format() -> str:
     return "HEIF"
 
 
-def _picture(image: Image.Image, pixels: int, data: bytes) -> Decoded:
+def _picture(
+    image: Image.Image, pixels: int, data: bytes = b"", full_size: tuple[int, int] | None = None
+) -> Decoded:
+    """`full_size` is that of a file of which `image` is a smaller version."""
     box: Box | None = None
     is_jpeg = image.format in ("JPEG", "MPO")
     if not is_jpeg:
         image.load()  # Loading a TIFF or HEIC file turns it upright, so measure afterwards.
-    full_size, size = image.size, reduced_size(image.size, pixels)
+    full_size, size = full_size or image.size, reduced_size(image.size, pixels)
     if is_jpeg:
         width, height = (math.ceil(DRAFT_FACTOR * side) for side in size)
         drafted = image.draft(None, (width, height))
@@ -236,5 +243,5 @@ def _orientation(image: Image.Image, data: bytes) -> int:
             taken = tags.get(ExifTags.Base.ExifImageHeight), tags.get(ExifTags.Base.ExifImageWidth)
             # Some converters turn the pixels, and copy the camera's EXIF as it was.
             is_turned = image.width != image.height and taken == image.size
-            return 1 if is_turned else tags.get(ExifTags.Base.Orientation, 1)
-    return image.getexif().get(ExifTags.Base.Orientation, 1)
+            return 1 if is_turned else tags.get(ORIENTATION, 1)
+    return image.getexif().get(ORIENTATION, 1)

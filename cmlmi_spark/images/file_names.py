@@ -5,9 +5,11 @@ import re
 
 from cmlmi_spark.storage import Folder
 
+JPEG_2000_EXTENSIONS = {"jp2", "j2k", "j2c", "jpc", "jpf", "jpx", "jph"}
 IMAGE_EXTENSIONS = frozenset(
     {"jpg", "jpeg", "jpe", "jfif", "mpo", "png", "apng", "tif", "tiff", "webp", "gif", "bmp"}
     | {"avif", "heic", "heif", "hif", "jxl"}
+    | JPEG_2000_EXTENSIONS
 )
 RAW_EXTENSIONS = frozenset(
     {"3fr", "arw", "cr2", "cr3", "crw", "dcr", "dng", "erf", "fff", "gpr", "iiq", "kdc", "mef"}
@@ -17,7 +19,6 @@ RAW_EXTENSIONS = frozenset(
 UNSUPPORTED_FORMATS = {
     ending: name
     for name, endings in {
-        "JPEG 2000": "jp2 j2k j2c jpf jpx jph",
         "JPEG XR": "jxr wdp hdp",
         "JPEG-LS": "jls",
         "Photoshop": "psd psb",
@@ -36,7 +37,7 @@ UNSUPPORTED_FORMATS = {
     for ending in endings.split()
 }
 """Pictures that are listed only so that users learn why they were skipped."""
-SOURCE_EXTENSIONS = RAW_EXTENSIONS | set(UNSUPPORTED_FORMATS)
+SOURCE_EXTENSIONS = RAW_EXTENSIONS | JPEG_2000_EXTENSIONS | set(UNSUPPORTED_FORMATS)
 """Of the files that a finished picture is often made from, and kept beside."""
 
 

@@ -12,7 +12,7 @@ SIZE_BITS = (9, 13, 18, 30)
 RATIOS = (None, (1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))
 
 
-def count_pixels(data: bytes) -> int:
+def stated_size(data: bytes) -> tuple[int, int]:
     bits = int.from_bytes(_codestream_start(data)[len(JXL_CODESTREAM) :], "little")
 
     def take(n_bits: int) -> int:
@@ -25,7 +25,7 @@ def count_pixels(data: bytes) -> int:
 
     is_small = take(1)
     height, ratio = side(), RATIOS[take(3)]
-    return height * (height * ratio[0] // ratio[1] if ratio else side())
+    return height * ratio[0] // ratio[1] if ratio else side(), height
 
 
 def original_jpeg(data: bytes) -> bytes | None:

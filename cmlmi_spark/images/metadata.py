@@ -19,7 +19,11 @@ MAX_BLOCK_BYTES = 64 * 10**6
 EXIF_HEADER = b"Exif\0\0"
 XMP_HEADER = b"http://ns.adobe.com/xap/1.0/\0"
 XMP_EXTENSION_HEADER = b"http://ns.adobe.com/xmp/extension/\0"
-XMP_BOX = bytes.fromhex("be7acfcb97a942e89c71999491e3afac")
+UUID_BOXES = {
+    bytes.fromhex("be7acfcb97a942e89c71999491e3afac"): b"xml ",
+    bytes.fromhex("33c7a4d2b81d4723a0baf1a3e097ad38"): b"iptc",
+    b"JpgTiffExif->JP2": b"exif",
+}
 PHOTOSHOP_HEADER = b"Photoshop 3.0\0"
 PROFILE_HEADER = b"ICC_PROFILE\0"
 PHOTOSHOP_IPTC = 0x0404
@@ -156,28 +160,32 @@ def _read_heif(data: bytes, found: Metadata) -> None:
             found.xmp.append(item)
 
 
-def _read_jxl(data: bytes, found: Metadata) -> None:
-    import imagecodecs
-
+def _read_boxes(data: bytes, found: Metadata) -> None:
+    """JPEG XL names its boxes, and may pack them. JPEG 2000 and CR3 tell theirs by a UUID."""
     for kind, body, _ in containers.heif_boxes(data):
-        block = bytes(body) if kind in (b"brob", b"Exif", b"xml ") else b""
-        if kind == b"brob" and block[:4] in (b"Exif", b"xml "):
+        if kind == b"uuid":
+            kind, body = UUID_BOXES.get(bytes(body[:16]), kind), body[16:]
+        elif kind == b"brob" and body[:4] in (b"Exif", b"xml "):
+            import imagecodecs
+
             with suppress(imagecodecs.BrotliError):
-                unpacked = imagecodecs.brotli_decode(block[4:], out=MAX_BLOCK_BYTES)
-                kind, block = block[:4], bytes(unpacked)
+                unpacked = imagecodecs.brotli_decode(bytes(body[4:]), out=MAX_BLOCK_BYTES)
+                kind, body = bytes(body[:4]), memoryview(unpacked)
         if kind == b"Exif":
-            found.exif = block[4 + int.from_bytes(block[:4]) :]
-        elif kind == b"xml ":
-            found.xmp = [block]
+            found.exif = bytes(body[4 + int.from_bytes(body[:4]) :])
+        elif kind == b"exif":
+            found.exif = bytes(body)
+        elif kind == b"iptc":
+            found.iptc = bytes(body)
+        elif kind == b"xml " and b"rdf:RDF" in (packet := bytes(body)):
+            found.xmp.append(packet)
+        elif kind == b"jp2h" and (colours := containers.heif_box(body, b"colr"))[:1] != b"\1":
+            found.colour_profile = bytes(colours[3:])
 
 
 def _read_raw(data: bytes, found: Metadata) -> None:
-    """CR2 is a TIFF file too, and CR3 has its XMP in a box."""
-    if data.startswith(containers.TIFF_SIGNATURES):
-        _read_tiff(data, found)
-    elif data[4:8] == b"ftyp":
-        boxes = (box.body for box in containers.heif_boxes(data) if box.kind == b"uuid")
-        found.xmp += (bytes(body[16:]) for body in boxes if body[:16] == XMP_BOX)
+    """CR2 is a TIFF file too."""
+    (_read_tiff if data.startswith(containers.TIFF_SIGNATURES) else _read_boxes)(data, found)
 
 
 def _read_tiff(data: bytes, found: Metadata) -> None:
@@ -217,6 +225,7 @@ READERS: dict[str | None, Callable[[bytes, Metadata], None]] = {
     "WEBP": _read_webp,
     "HEIF": _read_heif,
     "TIFF": _read_tiff,
-    "JXL": _read_jxl,
+    "JXL": _read_boxes,
+    "JP2": _read_boxes,
     "RAW": _read_raw,
 }

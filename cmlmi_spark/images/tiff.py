@@ -12,6 +12,7 @@ from PIL import ExifTags, Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from cmlmi_spark.images.downscaling import BAND_PIXELS, eight_bits, finite_floats, white_level
+from cmlmi_spark.images.unreadable import UnreadableImage, check_size
 
 MAX_SAMPLE_BYTES = 2 * 10**9
 MODES: dict[int, str] = {
@@ -29,10 +30,6 @@ NUMBERS = {1: "unsigned", 2: "signed", 3: "floating-point", 5: "complex", 6: "co
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
-class UnsupportedTiff(Exception):
-    """The file may be sound. The message is a reason for users."""
-
-
 @contextmanager
 def first_page(file: BinaryIO) -> Iterator[tifffile.TiffPage]:
     # Without the microscopes' variants, for which it would read every page.
@@ -42,6 +39,7 @@ def first_page(file: BinaryIO) -> Iterator[tifffile.TiffPage]:
 
 def decode_page(page: tifffile.TiffPage) -> Image.Image:
     """In 8 bits and as stored, with its orientation and colour profile as Pillow keeps them."""
+    check_size(page.imagewidth, page.imagelength)
     mode = _mode(page)
     samples = _samples(page)
     n_colours = Image.getmodebands(mode)
@@ -78,7 +76,7 @@ def _mode(page: tifffile.TiffPage) -> str:
         or (mode == "YCbCr" and page.subsampling not in (None, (1, 1)))
         or (mode == "LAB" and page.dtype.kind == "f")
     ):
-        raise UnsupportedTiff(
+        raise UnreadableImage(
             f"a TIFF layout that is not supported ({_layout(page)}): save it as 8- or 16-bit RGB"
         )
     return mode
@@ -97,7 +95,7 @@ def _samples(page: tifffile.TiffPage) -> np.ndarray:
     """Returns (height, width, n_samples)."""
     assert page.dtype is not None
     if max(page.size, math.prod(page.chunks)) * page.dtype.itemsize > MAX_SAMPLE_BYTES:
-        raise UnsupportedTiff(
+        raise UnreadableImage(
             f"its samples ({_layout(page)}) are larger than the limit of "
             f"{MAX_SAMPLE_BYTES // 10**9} GB: save a smaller copy"
         )

@@ -41,7 +41,7 @@ class File(NamedTuple):
 
 class Subject(NamedTuple):
     shown: str
-    image: Loaded | Callable[[], bytes]
+    image: Loaded | Callable[[], bytes | Image.Image]
     """A way to read its file leaves the decoding to the process that tags it."""
     text: str = ""
 

@@ -65,10 +65,10 @@ def test_embedded_keywords_of_real_files(cmlmi, shared_data):
 
 
 def test_it_says_which_images_are_left_out_or_will_be_skipped(cmlmi, tmp_path):
-    (tmp_path / "photos/zoo/4.jp2").write_bytes(b"\xff\x0a")
+    (tmp_path / "photos/zoo/4.jxr").write_bytes(b"\xff\x0a")
     (tmp_path / "c.toml").write_text('[collection]\nexclude = ["1.jpg"]\n')
     options = "--images photos --config c.toml --exclude 2.jpg --exclude 3.* --format jsonl"
     outcome = cmlmi("labels", "folders", *options.split())
-    assert [json.loads(line)["image"] for line in outcome.out.splitlines()] == ["zoo/4.jp2"]
+    assert [json.loads(line)["image"] for line in outcome.out.splitlines()] == ["zoo/4.jxr"]
     assert "Images left out (excluded by 2.jpg): 1" in outcome.err
-    assert "'zoo/4.jp2' will be skipped: JPEG 2000" in outcome.err
+    assert "'zoo/4.jxr' will be skipped: JPEG XR" in outcome.err

@@ -251,7 +251,7 @@ def test_counting_what_is_left_out_is_bounded_and_says_so(tmp_path, monkeypatch)
     assert (entry["files"], entry["complete"]) == (2, False)
 
 
-@pytest.mark.parametrize(("name", "kind"), [("a.JP2", "JPEG 2000"), ("a.psd", "Photoshop")])
+@pytest.mark.parametrize(("name", "kind"), [("a.JXR", "JPEG XR"), ("a.psd", "Photoshop")])
 def test_a_picture_in_an_unsupported_format_is_listed_with_a_reason(tmp_path, name, kind):
     root = fill(tmp_path, name)
     assert names(root) == [name]

@@ -8,7 +8,7 @@ import pytest
 import tifffile
 from PIL import Image, ImageCms
 
-from cmlmi_spark.images import decoding, jpeg_xl
+from cmlmi_spark.images import decoding, jpeg_xl, unreadable
 from cmlmi_spark.images.decoding import UnreadableImage, decode_image, upright_size
 from cmlmi_spark.images.keywords import find_keywords
 from cmlmi_spark.images.raw_pairs import photographs
@@ -59,7 +59,7 @@ def test_a_raw_file_with_only_a_thumbnail_is_developed_within_the_limit(monkeypa
     developed = np.asarray(decode_image(data, ANY_SIZE), float)
     assert developed.shape == (64, 96, 3)
     assert developed[:, :40].mean() + 50 < developed[:, -40:].mean()  # The sensor's ramp.
-    monkeypatch.setattr(decoding, "MAX_PIXELS", 10_000)
+    monkeypatch.setattr(unreadable, "MAX_PIXELS", 10_000)
     with pytest.raises(UnreadableImage, match="larger than the limit"):
         decode_image(data, ANY_SIZE)
 
@@ -102,8 +102,8 @@ def test_a_jpeg_packed_as_jpeg_xl_looks_as_it_did():
 @pytest.mark.parametrize("in_boxes", [False, True])
 def test_jpeg_xl_is_measured_before_it_is_decoded(shape, in_boxes, monkeypatch):
     data = jxl(np.zeros(shape, np.uint8), usecontainer=in_boxes)
-    assert jpeg_xl.count_pixels(data) == shape[0] * shape[1]
-    monkeypatch.setattr(decoding, "MAX_PIXELS", 63)
+    assert jpeg_xl.stated_size(data) == shape[::-1]
+    monkeypatch.setattr(unreadable, "MAX_PIXELS", 63)
     monkeypatch.delattr(jpeg_xl, "decode")
     with pytest.raises(UnreadableImage, match="larger than the limit"):
         decode_image(data, 100)

@@ -1,0 +1,17 @@
+"""How every decoder refuses a file."""
+
+MAX_PIXELS = 250_000_000
+TOO_LARGE = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels: save a smaller copy"
+
+
+class UnreadableImage(Exception):
+    """The file itself is at fault. The message is a reason for users."""
+
+
+class TooLargeForMemory(UnreadableImage):
+    """Within the limits, so it is worth trying again with more memory."""
+
+
+def check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise UnreadableImage(TOO_LARGE)
