@@ -32,7 +32,7 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
-    has_extra = all(map(importlib.util.find_spec, ("torch", "transformers", "onnxruntime")))
+    has_extra = all(map(importlib.util.find_spec, ("torch", "transformers")))
     if item.get_closest_marker("deep") and not has_extra:
         pytest.skip("needs torch and transformers: install the extra 'deep'")
 

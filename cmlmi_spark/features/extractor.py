@@ -21,6 +21,13 @@ def grid_of(image: Image.Image, n_cells: int) -> tuple[int, int]:
     return round((n_cells * aspect) ** 0.5), round((n_cells / aspect) ** 0.5)
 
 
+def as_patches(pixels: np.ndarray, side: int) -> np.ndarray:
+    """(3, height, width) as (n_patches, 3 * side * side), row by row. Any rest is cut off."""
+    n_rows, n_columns = pixels.shape[1] // side, pixels.shape[2] // side
+    cut = pixels[:, : n_rows * side, : n_columns * side].reshape(3, n_rows, side, n_columns, side)
+    return cut.transpose(1, 3, 0, 2, 4).reshape(n_rows * n_columns, -1)
+
+
 class Picture:
     """One decoded image, and the forms of it that several extractors share."""
 

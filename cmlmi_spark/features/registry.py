@@ -5,7 +5,7 @@ from typing import Any
 
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.features.extractor import Extractor
-from cmlmi_spark.features.networks import configuration_of, pinned_network
+from cmlmi_spark.features.networks import design_of, pinned_network
 from cmlmi_spark.features.patch_clusters import CLUSTERED, SHAPES
 from cmlmi_spark.settings.sections import FeatureSettings
 from cmlmi_spark.storage import Folder
@@ -26,6 +26,8 @@ EXTRACTORS = (
     "siglip",
     "texture",
 )
+# Stores are named without these settings, which are those of stored settings that lack them.
+UNNAMED = (("siglip_resizing", "bicubic"), ("siglip_int8", False))
 
 
 def extractor(name: str) -> Extractor:
@@ -59,11 +61,10 @@ def pinned(settings: FeatureSettings) -> FeatureSettings:
     if not any(view.level == 1 for view in views(settings)):
         raise InputError("features.extractors needs one that describes the whole image.")
     networks = {name: pinned_network(getattr(settings, name)) for name in _networks(settings)}
-    designs = {name: configuration_of(network) for name, network in networks.items()}
+    designs = {name: design_of(network) for name, network in networks.items()}
     for name, design in designs.items():
         _check_family(name, networks[name].name, str(design.get("model_type")))
     if settings.dinov2_int8 and "dinov2" in designs and not _is_dinov2_small(designs["dinov2"]):
-        # Other networks give a few tokens huge values, whose scale would round all the rest away.
         settings = settings.model_copy(update={"dinov2_int8": "by-token"})
     if settings.siglip_resizing == "own" and "siglip" in designs:
         resizing = "bilinear" if _is_siglip_2(designs["siglip"]) else "bicubic"
@@ -106,8 +107,7 @@ def extractor_stores(settings: FeatureSettings) -> tuple[ExtractorStore, ...]:
         if network := extractor(name).network:
             identity[network] = getattr(settings, network).revision
             identity |= {key: it for key, it in settings if key.startswith(f"{network}_")}
-        if identity.get("siglip_resizing") == "bicubic":  # Its stores are named without it.
-            del identity["siglip_resizing"]
+        identity = {key: it for key, it in identity.items() if (key, it) not in UNNAMED}
         precisions = {view: _precision(view, settings) for view in own}
         if own[-1].level == CLUSTERED:
             identity["regions"] = settings.regions

@@ -3,7 +3,6 @@ from PIL import Image
 from skimage import data
 
 from cmlmi_spark.errors import InputError
-from cmlmi_spark.features.networks import load_network
 from cmlmi_spark.features.registry import pinned
 from cmlmi_spark.settings import load_settings
 from cmlmi_spark.workspace.feature_store import View
@@ -15,8 +14,6 @@ from tests.commands.studio import (
     write_config,
     write_labels,
 )
-
-pytestmark = pytest.mark.deep
 
 PHOTOGRAPHS = {"cat": data.chelsea, "coffee": data.coffee, "astronaut": data.astronaut}
 
@@ -52,8 +49,7 @@ def run_on_crops(spark, tmp_path):
         )
         return workspace
 
-    yield run
-    load_network.cache_clear()
+    return run
 
 
 def tags_of(word, workspace):

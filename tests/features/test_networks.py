@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +12,9 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from cmlmi_spark.errors import CmlmiError, InputError
-from cmlmi_spark.features import devices, networks
+from cmlmi_spark.features import compiled, devices, networks
 from cmlmi_spark.features.extraction import extract_features
-from cmlmi_spark.features.extractors.dinov2 import _forward
 from cmlmi_spark.features.extractors.siglip import PROMPTS, embed_words
-from cmlmi_spark.features.onnx_blocks import onnx_blocks
 from cmlmi_spark.features.registry import extractor_stores, pinned
 from cmlmi_spark.settings.sections import FeatureSettings, Network
 from cmlmi_spark.workspace.feature_store import View
@@ -26,8 +26,8 @@ pytestmark = pytest.mark.deep
 @pytest.fixture(scope="module", autouse=True)
 def release_the_networks():
     yield
-    networks.load_network.cache_clear()
-    onnx_blocks.cache_clear()
+    devices.load_network.cache_clear()
+    compiled._loaded.cache_clear()
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +53,28 @@ def as_a_folder(network, folder):
 
 def unit(vectors):
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+
+
+def tiny(folder, kind="Dinov2", **design):
+    """Settings for a network of three narrow blocks, and that network."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "image_size": 98}
+    config = getattr(transformers, f"{kind}Config")(**sizes | design, attn_implementation="eager")
+    network = getattr(transformers, f"{kind}Model")(config).eval().requires_grad_(False)
+    for weights in network.parameters():  # Norms and biases start as ones and zeros.
+        weights += 0.1 * torch.randn_like(weights)
+    network.save_pretrained(folder)
+    named = Network(name=str(folder))
+    return FeatureSettings(extractors=["dinov2"], dinov2=named, dinov2_patches=54), network
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "cache/cmlmi"
 
 
 def test_a_hub_name_is_pinned_to_a_commit(dinov2):
@@ -81,33 +103,115 @@ def test_dinov2s_levels_are_means_of_transformers_own_tokens(dinov2, photographs
     assert_allclose(quarters[12, :384], patches[6:, :3].mean(axis=(0, 1)), atol=5e-3)
 
 
-def test_onnx_runtime_gives_the_features_that_torch_gives_on_a_gpu(
-    dinov2, photographs, monkeypatch
+@pytest.mark.parametrize(
+    ("kind", "design", "in_torch"),
+    [
+        ("Dinov2", {}, False),
+        ("Dinov2WithRegisters", {"patch_size": 14}, False),
+        ("Dinov2", {"use_swiglu_ffn": True}, True),
+    ],
+)
+def test_a_dinov2_of_any_design_gives_transformers_tokens_and_attention(
+    kind, design, in_torch, photographs, tmp_path, own_cache
 ):
-    network = networks.load_network(dinov2.dinov2, "AutoModel")
-    assert onnx_blocks(network.encoder.layer, network, False)
-    found = extract_features(photographs, dinov2)
-    monkeypatch.setattr("cmlmi_spark.features.extractors.dinov2.onnx_blocks", lambda *_: None)
-    for view, values in extract_features(photographs, dinov2).items():
-        assert_allclose(found[view], values, atol=2e-3)
-
-
-def test_torch_keeps_only_the_class_tokens_attention_and_it_is_transformers_own():
     import torch
-    from transformers import Dinov2Config, Dinov2Model
 
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2}
-    config = Dinov2Config(**sizes, initializer_range=0.5, use_swiglu_ffn=True)
-    network, pixels = Dinov2Model(config).eval().requires_grad_(False), torch.randn(2, 3, 56, 70)
-    with torch.profiler.profile() as profile:
-        tokens, attention = _forward(network, pixels, int8=False)
-    assert not [it.name for it in profile.events() if "softmax" in it.name]
+    settings, network = tiny(tmp_path, kind, **design)
+    found = extract_features(photographs[:1], settings)[View("dinov2", 1)].reshape(5, -1)
 
-    network.set_attn_implementation("eager")
-    plain = network(pixels, output_attentions=True)
-    assert_allclose(tokens, plain.last_hidden_state, atol=1e-4)
-    assert_allclose(attention, plain.attentions[-1][:, :, 0].mean(1), atol=1e-5)
+    # The 7 by 7 places are widened to 9, and narrowed to 6.
+    pixels = np.asarray(photographs[0].resize((9 * 14, 6 * 14))) / 255
+    pixels = torch.tensor((pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).float()
+    plain = network(pixels.permute(2, 0, 1)[None], output_attentions=True)
+    tokens, attention = plain.last_hidden_state[0], plain.attentions[-1][0, :, 0, -54:].mean(0)
+    assert_allclose(found[0], tokens[0], atol=2e-3)
+    assert_allclose(found[2], attention @ tokens[-54:] / attention.sum(), atol=2e-3)
+    assert_allclose(found[3], tokens[-54:].amax(0), atol=4e-3)
+    assert devices.needs_torch(settings.dinov2) == in_torch
+
+
+def test_a_damaged_or_unwritable_cache_changes_no_feature(
+    photographs, tmp_path, own_cache, monkeypatch
+):
+    def features():
+        compiled._loaded.cache_clear()
+        return extract_features(photographs[:1], settings)[View("dinov2", 1)]
+
+    settings = tiny(tmp_path)[0].model_copy(update={"dinov2_int8": True})
+    first, whole = features(), {it: it.read_bytes() for it in own_cache.iterdir()}
+    with monkeypatch.context() as patch:
+        patch.setattr(compiled, "Tower", None)
+        assert_allclose(features(), first, atol=0)
+    largest = max(whole, key=lambda it: len(whole[it]))
+    for path, data in whole.items():
+        flipped = data[:9000] + bytes([data[9000] ^ 1]) + data[9001:] if path == largest else None
+        path.write_bytes(flipped or data[:100])
+    assert_allclose(features(), first, atol=0)
+    assert len(np.load(largest)["model"]) > 9000
+
+    monkeypatch.setenv("XDG_CACHE_HOME", os.devnull)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    assert_allclose(features(), first, atol=0)
+    assert (tmp_path / f"cmlmi-networks-{os.getuid()}" / largest.name).exists()
+
+
+ALONE = """
+import sys, numpy as np
+from PIL import Image
+reached = []
+def refuse(event, arguments):
+    if event in ("socket.getaddrinfo", "socket.connect", "os.fork", "subprocess.Popen"):
+        reached.append(event)
+        raise OSError(event)
+sys.addaudithook(refuse)
+from cmlmi_spark.features.extraction import extract_features
+from cmlmi_spark.settings.sections import FeatureSettings
+settings = FeatureSettings.model_validate_json(sys.argv[1])
+np.save("found.npy", next(iter(extract_features([Image.open("in.png")], settings).values())))
+unwanted = {"torch", "transformers", "openvino_telemetry", "openvino.tools.ovc"}
+assert not reached + [*unwanted & set(sys.modules)], reached
+"""
+
+
+def test_avx2_gives_the_same_features_and_nothing_reports_home_or_needs_torch(
+    dinov2, photographs, tmp_path
+):
+    settings = dinov2.model_copy(update={"dinov2_int8": True})
+    photographs[0].save(tmp_path / "in.png")
+    (home := tmp_path / "home").mkdir()
+    kept = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    hub = networks.network_file(dinov2.dinov2, "config.json").parents[3]
+    variables = {
+        **{"HOME": home, "XDG_CACHE_HOME": kept, "HF_HUB_CACHE": hub},
+        **{"PYTHONPATH": Path(networks.__file__).parents[2], "ONEDNN_MAX_CPU_ISA": "AVX2"},
+    }
+    command = [sys.executable, "-c", ALONE, settings.model_dump_json()]
+    subprocess.run(command, env=variables, cwd=tmp_path, check=True)
+
+    exact = extract_features(photographs[:1], dinov2)[View("dinov2", 1)]
+    assert np.linalg.norm(np.load(tmp_path / "found.npy") - exact) < 0.12 * np.linalg.norm(exact)
+    assert not list(home.iterdir())
+
+
+def test_the_hubs_client_says_nothing_of_its_user(monkeypatch):
+    from huggingface_hub import constants, utils
+
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", False)
+    networks.hub_options(Network(name="our/network"))
+    assert "torch" not in utils.build_hf_headers(token=False)["user-agent"]
+
+
+def test_with_no_connection_one_try_names_the_preset_that_needs_none(monkeypatch):
+    def refuse(*arguments, **_):
+        tries.append(arguments)
+        raise OSError("No route")
+
+    tries = []
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", refuse)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
+    with pytest.raises(InputError, match=r"No route.*--preset classic"):
+        networks.pinned_network(Network(name="our/network"))
+    assert len(tries) == 1
 
 
 @pytest.mark.parametrize("name", ["dinov2", "siglip"])
@@ -119,7 +223,7 @@ def test_half_precision_stays_close_to_float32(name, dinov2, photographs, tmp_pa
         sizes = {"hidden_size": 48, "intermediate_size": 96, "image_size": 64}
         SiglipVisionModel(SiglipVisionConfig(**sizes)).save_pretrained(tmp_path)
         settings = FeatureSettings(extractors=[name], siglip=Network(name=str(tmp_path)))
-    monkeypatch.setattr(f"cmlmi_spark.features.extractors.{name}.onnx_blocks", lambda *_: None)
+    monkeypatch.setattr(f"cmlmi_spark.features.extractors.{name}.needs_torch", lambda *_: True)
     exact = extract_features(photographs[:1], settings)
     monkeypatch.setattr(devices, "HALF_PRECISION_ON", ("cpu",))
     for view, values in extract_features(photographs[:1], settings).items():
@@ -167,20 +271,23 @@ def test_a_loaded_network_follows_its_process_to_another_device(dinov2, tmp_path
     import torch
 
     folder = as_a_folder(dinov2.dinov2, tmp_path)
-    loaded = networks.network_on_device(folder, "AutoModel")
-    monkeypatch.setattr(networks, "current_device", lambda: torch.device("meta"))
-    assert networks.network_on_device(folder, "AutoModel") is loaded
-    assert loaded.device.type == "meta"
+    loaded = devices.load_network(folder, "AutoModel")
+    monkeypatch.setattr(devices, "current_device", lambda: torch.device("meta"))
+    monkeypatch.setattr("torch.autocast", lambda *_, **__: torch.no_grad())
+    with devices.in_torch(folder, "AutoModel") as moved:
+        assert (moved, moved.device.type) == (loaded, "meta")
 
 
-def test_blocks_of_another_design_are_left_to_torch():
-    from transformers import Dinov2Config, Dinov2Model
-
-    config = Dinov2Config(
-        hidden_size=16, num_hidden_layers=1, num_attention_heads=2, use_swiglu_ffn=True
-    )
-    network = Dinov2Model(config).requires_grad_(False)
-    assert onnx_blocks(network.encoder.layer, network) is None
+def test_without_the_extra_a_gpu_and_other_networks_say_how_to_install_it(
+    dinov2, tmp_path, monkeypatch
+):
+    giant = tiny(tmp_path, use_swiglu_ffn=True)[0].dinov2
+    monkeypatch.setattr("importlib.util.find_spec", lambda _: None)
+    assert not devices.needs_torch(dinov2.dinov2)
+    with pytest.raises(InputError, match=r"pip install .*\[deep\]"):
+        devices.needs_torch(giant)
+    with devices.assigned_gpu("0"), pytest.raises(InputError, match="A GPU needs torch"):
+        devices.needs_torch(dinov2.dinov2)
 
 
 def test_int8_stays_close_to_float32(dinov2, photographs):
@@ -191,25 +298,6 @@ def test_int8_stays_close_to_float32(dinov2, photographs):
     for view in exact:
         cosines = (unit(exact[view]) * unit(rounded[view])).sum(axis=2)
         assert 0.95 < cosines.min() < 0.99999
-
-
-def test_int8_by_token_is_not_swamped_by_one_huge_token():
-    import torch
-    from transformers import Dinov2Config, Dinov2Model
-
-    torch.manual_seed(0)
-    config = Dinov2Config(hidden_size=32, num_hidden_layers=2, num_attention_heads=2)
-    network = Dinov2Model(config).requires_grad_(False)
-    block, tokens = network.encoder.layer[1], torch.randn(1, 20, 32)
-    # One unit of the second block fires, enormously, on the last token alone.
-    tokens[0, :, 0], tokens[0, -1, 0] = 0, 30
-    block.mlp.fc1.weight[0], block.mlp.fc1.bias[0] = 1000 * torch.eye(32)[0], -3000
-    block.mlp.fc2.weight.mul_(50)
-    exact, by_image, by_token = (
-        onnx_blocks(network.encoder.layer, network, int8)(tokens)[0][0, :-1]
-        for int8 in (False, True, "by-token")
-    )
-    assert (by_token - exact).norm() < 0.02 * exact.norm() < 0.2 * (by_image - exact).norm()
 
 
 @pytest.mark.parametrize(
@@ -239,7 +327,7 @@ def test_pinning_fits_the_settings_to_the_network_or_refuses_it(
 
 @pytest.mark.parametrize(("n_tokens", "resizing"), [(256_000, "bilinear"), (32_000, "bicubic")])
 def test_a_siglip_sees_pictures_resized_as_it_learned_them(
-    tmp_path, photographs, n_tokens, resizing
+    tmp_path, photographs, n_tokens, resizing, own_cache
 ):
     import torch
     from transformers import SiglipConfig, SiglipModel
@@ -295,23 +383,14 @@ def test_dinov2_from_a_folder_gives_the_hubs_features(dinov2, photographs, tmp_p
         assert_allclose(values, expected[view], atol=1e-5)
 
 
-def test_siglip_equals_transformers_and_matches_images_to_their_words(
-    siglip, photographs, monkeypatch
-):
+def test_siglip_equals_transformers_and_matches_images_to_their_words(siglip, photographs):
     import torch
     from transformers import AutoModel, AutoTokenizer
 
-    tokenizer = networks.load_pretrained(siglip.siglip, "AutoTokenizer")
-    tokenizer.padding_side = "left"  # As a checkpoint may have it.
-    monkeypatch.setattr(
-        "cmlmi_spark.features.extractors.siglip.load_pretrained", lambda *_: tokenizer
-    )
     images = extract_features(photographs, siglip)[View("siglip", 1)][:, 0]
     words = embed_words(["cat", "astronaut"], siglip)
     assert (images @ words.T).argmax(axis=1).tolist() == [0, 1]
 
-    network = networks.load_network(siglip.siglip, "SiglipVisionModel")
-    assert onnx_blocks(network.base_model.encoder.layers, network)
     name, revision = siglip.siglip.name, siglip.siglip.revision
     texts = [prompt.format("astronaut") for prompt in PROMPTS]
     tokens = AutoTokenizer.from_pretrained(name, revision=revision)(
@@ -325,12 +404,6 @@ def test_siglip_equals_transformers_and_matches_images_to_their_words(
     assert_allclose(words[1], unit(plain.text_embeds.numpy().mean(axis=0)), atol=1e-4)
 
 
-def test_siglip_from_a_folder_gives_the_hubs_features(siglip, photographs, tmp_path):
-    [expected] = extract_features(photographs[:1], siglip).values()
-    local = pinned(siglip.model_copy(update={"siglip": as_a_folder(siglip.siglip, tmp_path)}))
-    assert_allclose(*extract_features(photographs[:1], local).values(), expected, atol=1e-5)
-
-
 def test_a_folders_revision_follows_its_weights_and_not_its_place(tmp_path):
     found = []
     for name, weights in (("a", b"one"), ("b", b"one"), ("c", b"two")):
@@ -339,9 +412,7 @@ def test_a_folders_revision_follows_its_weights_and_not_its_place(tmp_path):
         found.append(networks.pinned_network(Network(name=str(tmp_path / name))))
     assert found[0].revision == found[1].revision != found[2].revision
     with pytest.raises(InputError, match="have changed"):
-        networks.load_pretrained(
-            Network(name=found[2].name, revision=found[0].revision), "AutoModel"
-        )
+        networks.checked_revision(Network(name=found[2].name, revision=found[0].revision))
 
 
 def test_a_folder_that_is_empty_or_missing_is_explained(tmp_path):

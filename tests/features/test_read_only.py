@@ -47,7 +47,7 @@ def fetch_from(cache):
     config = cache / f"models--our--network/snapshots/{COMMIT}/config.json"
     config.parent.mkdir(parents=True)
     config.write_text("{}")
-    options = networks._hub_options(Network(name="our/network", revision=COMMIT))
+    options = networks.hub_options(Network(name="our/network", revision=COMMIT))
     found = hf_hub_download("our/network", "config.json", **options | {"local_files_only": True})
     assert Path(found) == config
     return options

@@ -1,5 +1,4 @@
 import dataclasses
-import importlib.util
 import io
 
 import pytest
@@ -63,15 +62,6 @@ def test_the_key_ignores_what_does_not_decide_the_values():
 def test_a_wrong_choice_of_extractors_is_explained(extractors, message):
     with pytest.raises(InputError, match=message):
         pinned(FeatureSettings(extractors=extractors))
-
-
-@pytest.mark.parametrize("missing", ["torch", "transformers", "onnxruntime"])
-def test_without_the_extra_only_networks_fail_and_say_how_to_install_it(monkeypatch, missing):
-    find = importlib.util.find_spec
-    monkeypatch.setattr("importlib.util.find_spec", lambda it: None if it == missing else find(it))
-    assert pinned(FeatureSettings(extractors=["colour"])).extractors == ("colour",)
-    with pytest.raises(InputError, match=r"pip install .*\[deep\]"):
-        pinned(FeatureSettings(extractors=["dinov2"]))
 
 
 def test_more_patches_for_the_network_change_no_other_extractors_pixels():

@@ -1,15 +1,14 @@
 """DINOv2's tokens for every level, from one pass through the network."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 from PIL import Image
 
-from cmlmi_spark.features.devices import inference
-from cmlmi_spark.features.extractor import Extractor, Picture, grid_of
-from cmlmi_spark.features.networks import network_on_device
-from cmlmi_spark.features.onnx_blocks import block_parts, first_attention, onnx_blocks
+from cmlmi_spark.features.devices import in_torch, needs_torch
+from cmlmi_spark.features.extractor import Extractor, Picture, as_patches, grid_of
+from cmlmi_spark.features.networks import design_of
 from cmlmi_spark.features.patch_clusters import (
     CLUSTERED,
     cluster_patches,
@@ -17,58 +16,104 @@ from cmlmi_spark.features.patch_clusters import (
     pack_shapes,
 )
 from cmlmi_spark.features.regions import REGIONS, pooling_matrix
-from cmlmi_spark.settings.sections import FeatureSettings, Int8
+from cmlmi_spark.settings.sections import FeatureSettings, Network
 
-MEAN, DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
-# Larger batches only push the activations out of a CPU's cache.
-BATCH_SIZES = {"cpu": 4, "cuda": 32}
+MEAN, DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)[
+    ..., None, None
+]
+SAMPLE_GRID = 20, 15
 
 
 def extract(
     pictures: Sequence[Picture], levels: Sequence[int], settings: FeatureSettings
 ) -> list[np.ndarray]:
-    import torch
-
-    network = network_on_device(settings.dinov2, "AutoModel")
-    side, batch_size = network.config.patch_size, BATCH_SIZES[network.device.type]
     # The patches follow the image's shape, so that a tall photograph is not squashed.
-    by_grid: dict[tuple[int, int], list[int]] = {}
-    images = [picture.detailed for picture in pictures]
-    for number, image in enumerate(images):
-        by_grid.setdefault(grid_of(image, settings.dinov2_patches), []).append(number)
-    described = {}
-    for (width, height), numbers in by_grid.items():
-        for start in range(0, len(numbers), batch_size):
-            batch = numbers[start : start + batch_size]
-            size = width * side, height * side
-            resized = [images[it].resize(size, Image.Resampling.BICUBIC) for it in batch]
-            pixels = (np.array(resized, np.float32) / 255 - MEAN) / DEVIATION
-            inputs = torch.from_numpy(pixels).permute(0, 3, 1, 2).to(network.device)
-            with inference(network.device):
-                tokens, attention = _forward(network, inputs, settings.dinov2_int8)
-            for number, its_tokens, its_attention in zip(batch, tokens, attention, strict=True):
-                described[number] = pool_tokens(
-                    its_tokens, its_attention, height, width, levels, settings
-                )
+    grids = [grid_of(it.detailed, settings.dinov2_patches) for it in pictures]
+    forward, described = _in_torch if needs_torch(settings.dinov2) else _compiled, {}
+    n_heads = design_of(settings.dinov2)["num_attention_heads"]
+    for width, height in set(grids):
+        numbers = [number for number, grid in enumerate(grids) if grid == (width, height)]
+        pixels = [_pixels(settings.dinov2, pictures[it].detailed, width, height) for it in numbers]
+        for number, (tokens, queries, keys) in zip(numbers, forward(pixels, settings), strict=True):
+            scores = (keys * queries[0]).reshape(len(keys), n_heads, -1).sum(axis=2)
+            shares = np.exp(scores - scores.max(axis=0))
+            attention = (shares / shares.sum(axis=0)).mean(axis=1)
+            described[number] = pool_tokens(tokens, attention, height, width, levels, settings)
     in_order = (described[number] for number in range(len(pictures)))
     return [np.stack(level) for level in zip(*in_order, strict=True)]
 
 
-def _forward(network: Any, pixels: Any, int8: Int8) -> tuple[np.ndarray, np.ndarray]:
-    """The last block's tokens, and the class token's attention to each."""
-    hidden = network.embeddings(pixels)
-    if blocks := onnx_blocks(network.encoder.layer, network, int8):
-        hidden, attention = blocks(hidden)
-        return network.layernorm(hidden).numpy(), attention
-    # Asked for its attention, the network would keep every token's to every other in every block.
-    *earlier, last = network.encoder.layer
-    for block in earlier:
-        hidden = block(hidden)
-    parts = block_parts(last)
-    normed = parts["first_norm"](hidden)
-    results = network.layernorm(last(hidden)), parts["query"](normed[:, :1]), parts["key"](normed)
-    tokens, query, keys = (it.float().cpu().numpy() for it in results)
-    return tokens, first_attention(query, keys, network.config.num_attention_heads)
+def _pixels(network: Network, image: Image.Image, width: int, height: int) -> np.ndarray:
+    side = design_of(network)["patch_size"]
+    resized = image.resize((width * side, height * side), Image.Resampling.BICUBIC)
+    return (np.asarray(resized).transpose(2, 0, 1).astype(np.float32, "C") / 255 - MEAN) / DEVIATION
+
+
+def _in_torch(
+    pixels: Sequence[np.ndarray], settings: FeatureSettings
+) -> list[Sequence[np.ndarray]]:
+    """Each picture's tokens, and its scaled queries and its keys in the last block."""
+    with in_torch(settings.dinov2, "AutoModel") as network:
+        hidden = network.embeddings(network.layernorm.weight.new_tensor(np.array(pixels)))
+        # Asked for its attention, it would keep every token's to every other in every block.
+        *earlier, last = network.encoder.layer
+        for block in earlier:
+            hidden = block(hidden)
+        parts = {name.rpartition(".")[2]: module for name, module in last.named_modules()}
+        query, key = (parts.get(it) or parts[f"{it[0]}_proj"] for it in ("query", "key"))
+        normed, scale = last.norm1(hidden), network.config.num_attention_heads / hidden.shape[2]
+        results = network.layernorm(last(hidden)), query(normed[:, :1]) * scale**0.5, key(normed)
+        return list(zip(*(it.float().cpu().numpy() for it in results), strict=True))
+
+
+def _compiled(
+    pixels: Sequence[np.ndarray], settings: FeatureSettings
+) -> Iterator[list[np.ndarray]]:
+    from cmlmi_spark.features.compiled import Graph
+
+    graph = Graph(settings.dinov2, "", _sample if settings.dinov2_int8 else None)
+    # A graph of one length runs a seventh faster, so lengths are padded to a few. Each graph holds
+    # its own weights, and only DINOv2-small's in 8 bits are light.
+    step = 8 if settings.dinov2_int8 is True else 32
+    for it in pixels:
+        inputs = _inputs(settings.dinov2, it, step)
+        yield [result[inputs[2][0, 0, 0] == 0] for result in graph(*inputs)]
+
+
+def _sample(network: Network, image: Image.Image) -> list[np.ndarray]:
+    return _inputs(network, _pixels(network, image, *SAMPLE_GRID), 1)
+
+
+def _inputs(network: Network, pixels: np.ndarray, step: int) -> list[np.ndarray]:
+    patches = as_patches(pixels, side := design_of(network)["patch_size"])
+    places = _places(network, pixels.shape[1] // side, pixels.shape[2] // side)
+    n_leading, n_spare = len(places) - len(patches), -len(places) % step
+    mask = np.zeros((1, 1, len(places) + n_spare, len(places) + n_spare), np.float32)
+    # Given one row for all tokens, OpenVINO's fused attention computes wrong values.
+    mask[..., len(places) :] = -1e4
+    patches = np.pad(patches, [(n_leading, n_spare), (0, 0)])
+    return [patches[None], np.pad(places, [(0, n_spare), (0, 0)], "edge")[None], mask]
+
+
+@lru_cache(64)
+def _places(network: Network, height: int, width: int) -> np.ndarray:
+    from cmlmi_spark.features.compiled import dinov2_places
+
+    tables = dinov2_places(network)
+    grid, is_smoothed = tables["grid"], "registers" in design_of(network)["model_type"]
+    rows, columns = (_bicubic(len(grid), it, is_smoothed) for it in (height, width))
+    grid = columns @ np.tensordot(rows, grid, 1)
+    return np.vstack([tables["leading"], grid.reshape(height * width, -1)])
+
+
+def _bicubic(n_old: int, n_new: int, is_smoothed: bool) -> np.ndarray:
+    """(n_new, n_old): torch's resizing, with antialiasing or without."""
+    slope, reach, margin = (-0.5, max(n_old / n_new, 1), 0) if is_smoothed else (-0.75, 1, 2)
+    taps, centres = np.arange(-margin, n_old + margin), (np.arange(n_new) + 0.5) * n_old / n_new
+    x = np.minimum(np.abs(taps + 0.5 - centres[:, None]) / reach, 2)
+    near, far = ((slope + 2) * x - slope - 3) * x * x + 1, slope * (x - 1) * (x - 2) ** 2
+    weights = np.where(x < 1, near, far) @ np.eye(n_old)[taps.clip(0, n_old - 1)]
+    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
 def pool_tokens(
