@@ -2,7 +2,6 @@
 
 `blind` chooses among all the model's words. `papers` first removes those that no measured image
 has. An evaluation holds the first, and under the key `papers` all that differs in the second.
-One that names no protocol holds the papers' alone.
 """
 
 from typing import Any
@@ -12,6 +11,7 @@ import pyarrow.compute as pc
 
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.evaluation.measures import merged
+from cmlmi_spark.migrate import descriptions
 from cmlmi_spark.models.learning.examples import complete_rows, has_any
 from cmlmi_spark.models.model import joint_folder
 from cmlmi_spark.storage import Folder
@@ -27,13 +27,7 @@ def read_evaluation(model: Folder) -> dict[str, Any]:
             "Every word of this model was taught, so it has no stored evaluation: "
             "'cmlmi evaluate --labels FILE' measures it on labelled images."
         )
-    evaluation: dict[str, Any] = joint.read_json("evaluation.json")
-    if "protocol" in evaluation:
-        return evaluation
-    n_words = read_table(joint, "words.parquet", ["word"]).num_rows
-    # Where no word was removed, the protocols agree.
-    protocol = "blind" if n_words == evaluation["words"] else "papers"
-    return {**evaluation, "protocol": protocol, "vocabulary": n_words}
+    return descriptions.evaluation(joint, joint.read_json("evaluation.json"))
 
 
 def renamed(evaluation: dict[str, Any], thesaurus: Thesaurus) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Brings the catalogue and a feature store up to date with the collection, publishing nothing."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +8,7 @@ import pyarrow as pa
 
 from cmlmi_spark.collection.deletion_guards import DeletionGuard, no_images
 from cmlmi_spark.collection.listing import Listing
-from cmlmi_spark.errors import DamagedFileError, InputError
+from cmlmi_spark.errors import InputError
 from cmlmi_spark.features.batches import DUE, extract_files
 from cmlmi_spark.features.comparing import Compared, Comparison
 from cmlmi_spark.features.merging import merge_small_shards
@@ -20,7 +19,7 @@ from cmlmi_spark.settings.sections import FeatureSettings, IndexSettings
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.workspace.catalogue import CATALOGUE, Catalogue, Difference
 from cmlmi_spark.workspace.feature_locations import Stock
-from cmlmi_spark.workspace.feature_store import FeatureStore, content_digest, key_of
+from cmlmi_spark.workspace.feature_store import FeatureStore, content_digest
 from cmlmi_spark.workspace.receipts import Receipts
 from cmlmi_spark.workspace.sql import Database
 from cmlmi_spark.workspace.versions import Workspace
@@ -70,7 +69,6 @@ class Cataloguing:
 
     def run(self) -> Catalogued:
         db, runner, store, compared = self.db, self.runner, self._store, self._compared
-        _identify_combined_stores(self.workspace, store)
         stock, receipts = store.stock().entered(db), self._receipts
         has_receipts = db.count(self._comparison.receipts) > 0
         if self.stocked != self._stocked(self.before, stock) or has_receipts:
@@ -177,18 +175,3 @@ class Cataloguing:
         if named and (more := named[0][2] - len(named)):
             log.warning("Skipped %d more: 'cmlmi status --json' lists them all.", more)
         return db.count(are) - db.count(were)
-
-
-def _identify_combined_stores(workspace: Workspace, store: FeatureStore) -> None:
-    """Only the commits of format 1 tell what its stores hold, and gc removes those in time."""
-    unknown = store.unidentified()
-    for number in reversed(workspace.numbers() if unknown else []):
-        with suppress(DamagedFileError):
-            if extraction := workspace.version(number).extraction:
-                settings = FeatureSettings.model_validate(extraction["features"])
-                maker = feature_store(workspace.folder, settings)
-                if (key := key_of(maker.identity)) in unknown:
-                    maker.identify()
-                    unknown.remove(key)
-        if not unknown:
-            return

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from cmlmi_spark.index.file_rows import TEXT, digest_of, with_texts
-from cmlmi_spark.index.file_tables import files_of
+from cmlmi_spark.index.file_tables import Pile
 from cmlmi_spark.index.manifest import FILES, Segment
 from cmlmi_spark.index.reader import Index
 from cmlmi_spark.workspace.sql import Database
@@ -37,7 +37,7 @@ def changes_between(older: Index, newer: Index) -> Changes:
     settled = set.intersection(*({it.tables for it in own if not own[it].any()} for own in stale))
     with Database() as db:
         before, after = (
-            _digested(db, index, own, settled - {None})
+            _digested(db, index, own, settled)
             for index, own in zip((older, newer), stale, strict=True)
         )
         came = db.keep(f"""
@@ -79,7 +79,7 @@ def _digested(
 ) -> str:
     def read() -> Iterator[pa.Table]:
         for segment in (it for it in stale if it.tables not in settled):
-            files = files_of(index.workspace.folder, index.manifest, segment, FLAGGED.names[:-2])
+            files = Pile(index.workspace.folder, segment.tables).read(FLAGGED.names[:-2])
             files = with_texts(index.workspace.folder, segment, files)
             yield files.append_column("is_stale", as_arrow(stale[segment]))
 

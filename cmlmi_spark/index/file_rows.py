@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from cmlmi_spark.index.file_tables import SAID, files_of
+from cmlmi_spark.index.file_tables import SAID, Pile
 from cmlmi_spark.index.manifest import FILES, Manifest, Segment
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.verdicts.log import Log
@@ -84,7 +84,7 @@ def compare_files(
         it if it.name in held else replace(it, has_text=False)  # Its scores may be damaged.
         for it in (earlier.segments if earlier else ())
     ]
-    stored = stored_files(db, folder, earlier or manifest, segments)
+    stored = stored_files(db, folder, segments)
     records = Records.open(folder, manifest.records).texts(db, text_columns)
     if contents:
         files, stored = (
@@ -137,15 +137,13 @@ def digest_of(columns: Sequence[str]) -> str:
     return f"md5_number(concat({', chr(0), '.join(texts)}))"
 
 
-def stored_files(
-    db: Database, folder: Folder, manifest: Manifest, segments: Sequence[Segment]
-) -> str:
+def stored_files(db: Database, folder: Folder, segments: Sequence[Segment]) -> str:
     """STORED. If a segment's tables are lost, its scores still tell where each content is."""
 
     def read() -> Iterator[pa.Table]:
         for segment in segments:
-            if segment.tables != ():
-                rows = files_of(folder, manifest, segment, STORED.names[:-1])
+            if segment.tables:
+                rows = Pile(folder, segment.tables).read(STORED.names[:-1])
             else:
                 rows = read_table(folder, segment.scores, ["content"])
                 rows = rows.append_column("row", as_arrow(np.arange(len(rows))))

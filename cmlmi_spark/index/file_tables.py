@@ -1,8 +1,7 @@
 """The index's tables of files, and of people's verdicts on them.
 
 Each segment has a pile of immutable layers. A layer adds files, and names the places of those
-below it that it removes, so a run writes only what changed. In format 1, one table holds the files
-of all segments.
+below it that it removes, so a run writes only what changed.
 """
 
 from collections.abc import Iterator, Sequence
@@ -36,6 +35,7 @@ from cmlmi_spark.workspace.versions import unique_name
 FILES_PER_ROW_GROUP = 2048
 VERDICTS_PER_ROW_GROUP = 16_384
 LOCAL_READERS = 2
+NOTHING = np.empty(0, np.int32)
 SAID = ["tags", "rejected", "confirmed"]
 """In the order of `kind` in VERDICTS."""
 
@@ -114,12 +114,9 @@ class Files:
     """FILES as one table, in which a file's number is its place by segment and row."""
 
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
-        self._is_local, self._is_shared = folder.is_local, manifest.shares_tables
-        piles = [(it.files, it.tables or ()) for it in manifest.segments]
-        if self._is_shared:
-            piles = [(manifest.size, (manifest.shared_tables,))]
-        self._piles = [Pile(folder, layers) for _, layers in piles]
-        self._starts = np.cumsum([0, *(size for size, _ in piles)])
+        self._is_local = folder.is_local
+        self._piles = [Pile(folder, it.tables) for it in manifest.segments]
+        self._starts = np.cumsum([0, *(it.files for it in manifest.segments)])
 
     def read(self, columns: list[str]) -> pa.Table:
         with ThreadPoolExecutor(LOCAL_READERS if self._is_local else FILES_AT_ONCE) as pool:
@@ -150,25 +147,14 @@ class Files:
 
     @cached_property
     def _checksums(self) -> np.ndarray:
-        if self._is_shared:
-            return checksums(self.read(["image"])["image"])
         return as_numpy(self.read(["checksum"])["checksum"]).astype(np.uint32)
-
-
-def files_of(folder: Folder, manifest: Manifest, segment: Segment, columns: list[str]) -> pa.Table:
-    """One segment's FILES. Those of format 1 have nulls in the newer columns."""
-    if segment.tables is not None:
-        return Pile(folder, segment.tables).read(columns)
-    start = sum(it.files for it in manifest.segments if it.name < segment.name)
-    rows = RowGroups(folder, manifest.shared_tables.files).take(start + np.arange(segment.files))
-    return in_schema(rows, _schema(columns))
 
 
 def with_changes(
     folder: Folder, segment: Segment, added: pa.Table, removed: np.ndarray, keep_case: bool
 ) -> Segment:
     """With a new layer. `added` needs no `place` or `checksum`; `removed` has earlier places."""
-    layers, n_files = list(segment.tables or ()), segment.files + len(added) - len(removed)
+    layers, n_files = list(segment.tables), segment.files + len(added) - len(removed)
     if not n_files:
         return replace(segment, files=0, tables=())
     rows = in_schema(added, FILES)
@@ -180,12 +166,12 @@ def with_changes(
         removed = np.concatenate([removed, _removed_by(folder, top)])
         removed = removed[removed < sum(it.rows for it in layers)]
     if len(rows) or len(removed):
-        start = sum(it.rows for it in layers)
-        layers.append(_write_layer(folder, segment, rows, start, np.sort(removed), keep_case))
+        name, start = f"index/tables/{unique_name()}", sum(it.rows for it in layers)
+        layers.append(write_layer(folder, name, segment, rows, keep_case, start, np.sort(removed)))
     return replace(segment, files=n_files, tables=tuple(layers))
 
 
-def by_word(lists: Sequence[pa.Array | pa.ChunkedArray], keep_case: bool) -> pa.Table:
+def _by_word(lists: Sequence[pa.Array | pa.ChunkedArray], keep_case: bool) -> pa.Table:
     tables = []
     for kind, (files, words) in enumerate(map(unpack, lists)):
         terms = map_distinct(words, partial(term_number, keep_case=keep_case), pa.int64())
@@ -193,17 +179,18 @@ def by_word(lists: Sequence[pa.Array | pa.ChunkedArray], keep_case: bool) -> pa.
     return pa.concat_tables(tables).sort_by("term")
 
 
-def _write_layer(
+def write_layer(
     folder: Folder,
+    name: str,
     segment: Segment,
     rows: pa.Table,
-    start: int,
-    removed: np.ndarray,
     keep_case: bool,
+    start: int = 0,
+    removed: np.ndarray = NOTHING,
 ) -> Layer:
     rows = rows.drop_columns("segment").sort_by([("row", "ascending"), ("image", "ascending")])
-    verdicts = by_word([rows[it] for it in SAID], keep_case)
-    layer = Layer(f"index/tables/{unique_name()}", len(rows), len(removed), len(verdicts))
+    verdicts = _by_word([rows[it] for it in SAID], keep_case)
+    layer = Layer(name, len(rows), len(removed), len(verdicts))
     columns = dict(zip(rows.column_names, rows.columns, strict=True)) | {
         "segment": pa.repeat(segment.name, len(rows)),
         "place": start + np.arange(len(rows)),
@@ -229,7 +216,7 @@ def _write_layer(
 
 def _removed_by(folder: Folder, layer: Layer) -> np.ndarray:
     if not layer.n_removed:
-        return np.empty(0, np.int32)
+        return NOTHING
     return as_numpy(read_table(folder, layer.removed, ["place"])["place"])
 
 

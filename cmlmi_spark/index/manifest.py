@@ -64,6 +64,7 @@ class Layer(NamedTuple):
     rows: int
     n_removed: int
     n_verdicts: int
+    """Or -1, if they were not counted."""
 
     @property
     def size(self) -> int:
@@ -95,8 +96,8 @@ class Segment:
     """How many rows it has, including those that no file points to any more."""
     files: int
     """How many rows of FILES point to it."""
-    has_boxes: bool = True
-    """Otherwise it names a grid's cell for each prediction, as format 1 does."""
+    suffix: str = ""
+    """Of its folder's name."""
     joint: str | None = None
     """The joint model that made its scores and postings. With none, they hold no prediction."""
     basis: str | None = None
@@ -104,14 +105,14 @@ class Segment:
     sketches: str | None = None
     overlays: tuple[str, ...] = ()
     """Files of the taught words' postings, oldest first."""
-    tables: tuple[Layer, ...] | None = None
-    """The layers that hold its files, oldest first. None if all segments share one table."""
+    tables: tuple[Layer, ...] = ()
+    """The layers that hold its files, oldest first."""
     has_text: bool = False
     """Whether its scores have a column `text`: what the model read beside each picture."""
 
     @property
     def folder(self) -> str:
-        return f"index/segments/{self.name}"
+        return f"index/segments/{self.name}{self.suffix}"
 
     @property
     def scores(self) -> str:
@@ -133,19 +134,19 @@ class Segment:
         }
         if self.sketches in damaged:
             changes |= {"basis": None, "sketches": None}
-        layers = (name for layer in self.tables or () for name in layer.stored_files)
-        if self.tables is None or any(name in damaged for name in layers):
+        layers = (name for layer in self.tables for name in layer.stored_files)
+        if any(name in damaged for name in layers):
             changes["tables"] = ()
         return dataclasses.replace(self, **changes)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Segment":
-        layers = stored.get("tables")
-        tables = None if layers is None else tuple(Layer(*it) for it in layers)
-        return cls(**{**stored, "overlays": tuple(stored["overlays"]), "tables": tables})
+        values = {it.name: stored[it.name] for it in dataclasses.fields(cls) if it.name in stored}
+        tables = tuple(Layer(*it) for it in stored["tables"])
+        return cls(**{**values, "overlays": tuple(stored["overlays"]), "tables": tables})
 
     def to_json(self) -> dict[str, Any]:
-        tables = None if self.tables is None else list(map(list, self.tables))
+        tables = list(map(list, self.tables))
         return {**vars(self), "overlays": list(self.overlays), "tables": tables}
 
 
@@ -163,7 +164,7 @@ class Manifest:
     """The training labels that were last merged into people's tags."""
     top_words: int
     tables: str
-    """Changes when a file's number or its verdicts do. In format 1, the folder of all tables."""
+    """Changes when a file's number or its verdicts do."""
     segments: tuple[Segment, ...]
     drift: dict[str, Any] | None = None
     """How the newest images compare with the earlier ones."""
@@ -184,15 +185,4 @@ class Manifest:
 
     @property
     def layers(self) -> list[Layer]:
-        if self.shares_tables:
-            return [self.shared_tables]
-        return [layer for segment in self.segments for layer in segment.tables or ()]
-
-    @property
-    def shares_tables(self) -> bool:
-        return any(segment.tables is None for segment in self.segments)
-
-    @property
-    def shared_tables(self) -> Layer:
-        """Only format 1 has them. It did not count its verdicts."""
-        return Layer(self.tables, self.size, 0, -1)
+        return [layer for segment in self.segments for layer in segment.tables]

@@ -16,7 +16,6 @@ from cmlmi_spark.index.manifest import SCORES, Manifest
 from cmlmi_spark.index.overlays import Overlays
 from cmlmi_spark.index.query import parse, passed_over, probabilities, quote, wanted_words
 from cmlmi_spark.index.row_groups import RowGroups
-from cmlmi_spark.index.segments import with_boxes
 from cmlmi_spark.index.sketches import Sketches, cluster
 from cmlmi_spark.index.verdict_lookup import Judged, VerdictLookup
 from cmlmi_spark.index.word_families import Family
@@ -344,7 +343,7 @@ class Index:
 
     def _scores_of(self, part: int, files: pa.Table) -> pa.Table:
         rows = as_numpy(files["row"])
-        return self.overlays[part].laid_over(with_boxes(self._scores[part].take(rows)), rows)
+        return self.overlays[part].laid_over(self._scores[part].take(rows), rows)
 
     def _images(
         self, files: pa.Table, scores: pa.Table, without: Container[str] = ()

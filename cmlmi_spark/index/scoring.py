@@ -14,7 +14,7 @@ from cmlmi_spark.index.field_shares import with_probabilities, within_fields
 from cmlmi_spark.index.manifest import SCORES, Segment
 from cmlmi_spark.index.overlays import MOST_OVERLAYS, Overlays, write_overlay
 from cmlmi_spark.index.row_groups import RowGroups
-from cmlmi_spark.index.segments import TAGS, Piece, postings_of, with_boxes, write_segment
+from cmlmi_spark.index.segments import TAGS, Piece, write_segment
 from cmlmi_spark.index.sketches import read_sketches, write_sketches
 from cmlmi_spark.numerics.selection import best_columns, places_of
 from cmlmi_spark.settings.sections import FeatureSettings
@@ -124,7 +124,7 @@ class Scoring:
                     values = table["sketch"].combine_chunks().flatten().to_numpy()
                     sketches.append(values.reshape(len(rows), -1))
                 new_rows.append(np.arange(start, end))
-            scores.append(in_schema(with_boxes(table), SCORES.append(pa.field("text", "string"))))
+            scores.append(in_schema(table, SCORES.append(pa.field("text", "string"))))
         segment = Segment(name, end, 0, joint=self.joint, basis=self.basis, has_text=has_text)
         write_segment(folder, segment, pa.concat_tables(scores), self.vocabulary.words)
         if self.basis:
@@ -181,7 +181,7 @@ class Scoring:
             head = model.heads[word]
             shortlists[word] = head.shortlist(sketches)
             if not head.has_start:  # The joint postings spare scoring the images that they hold.
-                held = postings_of(postings, segment, word)
+                held = postings.rows_with_key(word, TAGS.names).cast(TAGS)
                 held = held.filter(np.isin(as_numpy(held["row"]), rows))
                 own = as_numpy(held["row"])
                 shortlists[word][own] = False

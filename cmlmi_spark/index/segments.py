@@ -6,9 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cmlmi_spark.features.regions import BOX_FIELDS, REGIONS, box_lists
+from cmlmi_spark.features.regions import BOX_FIELDS
 from cmlmi_spark.index.manifest import POSTINGS, SCORES, Segment
-from cmlmi_spark.index.row_groups import RowGroups
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.workspace.tables import as_numpy, write_table
 
@@ -20,8 +19,6 @@ TAGS = pa.schema(it for it in POSTINGS if it.name not in ("word", "segment"))
 
 # Edges are thousandths, so each takes ten bits.
 EDGE_COLUMNS = [f"list.element.{edge}" for edge in BOX_FIELDS[:4]]
-CELLS = (*REGIONS[1], *REGIONS[2], *REGIONS[3])
-"""A segment without boxes names a place in this list, or -1."""
 
 MOST_DEAD_SHARE = 0.3
 MOST_SMALL_SEGMENTS = 8
@@ -41,30 +38,6 @@ def due_for_compaction(segments: Sequence[Segment], live: dict[str, int], size: 
     dead = {it.name for it in in_use if live[it.name] < (1 - MOST_DEAD_SHARE) * it.contents}
     small = {it.name for it in in_use if 2 * live[it.name] < size}
     return dead | small if len(small) >= MOST_SMALL_SEGMENTS else dead
-
-
-def with_boxes(scores: pa.Table) -> pa.Table:
-    """SCORES, from the rows of any segment."""
-    if "boxes" in scores.column_names:
-        return scores
-    boxes = _cell_boxes(*(pc.list_flatten(scores[it]) for it in ("regions", "probabilities")))
-    lengths = pc.list_value_length(scores["regions"]).to_numpy()
-    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
-    return scores.set_column(3, "boxes", pa.ListArray.from_arrays(offsets, boxes))
-
-
-def postings_of(postings: RowGroups, segment: Segment, word: int) -> pa.Table:
-    """One word's TAGS, from the postings of any segment."""
-    if segment.has_boxes:
-        return postings.rows_with_key(word, TAGS.names).cast(TAGS)
-    *columns, cells = postings.rows_with_key(word, [*TAGS.names[:-1], "region"]).columns
-    return pa.table([*columns, _cell_boxes(cells, columns[-1])], TAGS)
-
-
-def _cell_boxes(regions: pa.ChunkedArray, probabilities: pa.ChunkedArray) -> pa.ListArray:
-    cells, values = regions.to_numpy(), probabilities.to_numpy()
-    placed = np.flatnonzero(cells >= 0)
-    return box_lists(placed, np.array(CELLS)[cells[placed]], values[placed], len(cells))
 
 
 def write_segment(folder: Folder, segment: Segment, scores: pa.Table, words: Sequence[str]) -> None:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.features.regions import BOX_FIELDS
 from cmlmi_spark.index.reader import Index
-from cmlmi_spark.index.segments import CELLS
 from cmlmi_spark.words.vocabulary import Vocabulary
+from cmlmi_spark.workspace.formats import holder_of
 
 VIEW = """\
 CREATE OR REPLACE TEMPORARY VIEW {name} AS
@@ -64,17 +64,10 @@ ANTI JOIN {removed} r ON r.segment = f.segment AND r.place = f.place)"""
 NO_FILES = """\
 (SELECT '' AS image, '' AS id, '' AS content, {none} AS tags, {none} AS rejected,
         '' AS segment, 0 AS row WHERE false)"""
-WITH_BOXES = "SELECT word, segment, row, probability, boxes FROM {table}"
-WITH_CELLS = """\
-SELECT word, segment, row, probability,
-       CASE WHEN x0 IS NULL THEN {empty} ELSE {box} END AS boxes
-FROM {table} p LEFT JOIN (VALUES
-{cells}
-) AS c(region, x0, y0, x1, y1) ON c.region = p.region"""
-NO_ROWS = (
-    "(SELECT '' AS word, '' AS segment, 0 AS row, CAST(0 AS FLOAT) AS probability, 0 AS region)"
-)
-CELLS_PER_LINE = 3
+POSTINGS = "SELECT word, segment, row, probability, boxes FROM {table}"
+NO_POSTINGS = """\
+(SELECT '' AS word, '' AS segment, 0 AS row, CAST(0 AS FLOAT) AS probability,
+        CAST(NULL AS {boxes}) AS boxes WHERE false)"""
 
 
 class Dialect(NamedTuple):
@@ -82,9 +75,7 @@ class Dialect(NamedTuple):
     table: Callable[[str, Iterable[str]], str]
     unnest: str
     best: str
-    empty: str
-    one_struct: str
-    field: str
+    boxes: str
     text: str
     """From hexadecimal digits, which no quotation mark or variable can hide in."""
     texts: str
@@ -94,23 +85,16 @@ def view_sql(index: Index, dialect: str, name: str) -> str:
     """One statement for `spark` or `duckdb`. It names the files of this version alone."""
     if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
         raise InputError(f"{name!r} cannot name a view: use letters, digits and underscores.")
-    location, manifest, syntax = index.workspace.folder.location, index.manifest, DIALECTS[dialect]
-    with_boxes = [it.postings for it in manifest.segments if it.has_boxes]
-    with_cells = [it.postings for it in manifest.segments if not it.has_boxes]
-    taught = frozenset(index.vocabulary.heads)
-    by_outdated = defaultdict(list, {taught: with_boxes} if with_boxes else {})
+    manifest, syntax, taught = index.manifest, DIALECTS[dialect], frozenset(index.vocabulary.heads)
+    by_outdated = defaultdict(list, {taught: [it.postings for it in manifest.segments]})
     for overlays in index.overlays:
         for overlay in overlays.in_use:
             by_outdated[overlay.outdated].append(overlay.name)
     selects = [
-        WITH_BOXES.format(table=syntax.table(location, names)) + _without(outdated)
+        POSTINGS.format(table=_table(index, syntax, names)) + _without(outdated)
         for outdated, names in by_outdated.items()
-    ]
-    if with_cells:
-        selects.append(
-            _cells_as_boxes(syntax.table(location, with_cells), syntax) + _without(taught)
-        )
-    selects = selects or [_cells_as_boxes(NO_ROWS, syntax)]
+        if names
+    ] or [POSTINGS.format(table=NO_POSTINGS.format(boxes=syntax.boxes))]
     tags = TAGS.format(best=syntax.best, unnest=syntax.unnest)
     if index.thesaurus and (meanings := _meanings(index, syntax)):
         tags = WITH_THESAURUS.format(tags=tags, meanings=meanings, unnest=syntax.unnest)
@@ -138,12 +122,12 @@ def _meanings(index: Index, syntax: Dialect) -> str:
 
 def _files(index: Index, syntax: Dialect) -> str:
     """The statement itself holds the answers given since the tables were written."""
-    location, layers = index.workspace.folder.location, index.manifest.layers
+    layers = index.manifest.layers
     table = NO_FILES.format(none=syntax.texts.format(""))
     if layers:
-        table = syntax.table(location, [it.files for it in layers if it.rows])
+        table = _table(index, syntax, [it.files for it in layers if it.rows])
     if removed := [it.removed for it in layers if it.n_removed]:
-        table = LAYERED.format(files=table, removed=syntax.table(location, removed))
+        table = LAYERED.format(files=table, removed=_table(index, syntax, removed))
     if not (recent := index.people.recent):
         return f"SELECT * FROM {table}"
 
@@ -165,17 +149,12 @@ def _without(words: Collection[int]) -> str:
     return f"\nWHERE word_number NOT IN ({', '.join(map(str, sorted(words)))})" if words else ""
 
 
-def _cells_as_boxes(table: str, syntax: Dialect) -> str:
-    cells = [str((region, *box)) for region, box in enumerate(CELLS)]
-    lines = (cells[start:][:CELLS_PER_LINE] for start in range(0, len(cells), CELLS_PER_LINE))
-    fields = zip(BOX_FIELDS, ("x0", "y0", "x1", "y1", "probability"), strict=True)
-    values = (syntax.field.format(name, f"CAST({value} AS FLOAT)") for name, value in fields)
-    return WITH_CELLS.format(
-        table=table,
-        cells=",\n".join("  " + ", ".join(line) for line in lines),
-        empty=syntax.empty,
-        box=syntax.one_struct.format(", ".join(values)),
-    )
+def _table(index: Index, syntax: Dialect, names: Iterable[str]) -> str:
+    by_location = defaultdict(list)
+    for name in names:
+        by_location[holder_of(index.workspace.folder, name).location].append(name)
+    first, *others = (syntax.table(*it) for it in by_location.items())
+    return f"(SELECT * FROM {first} UNION ALL SELECT * FROM {others[0]})" if others else first
 
 
 def _spark_table(location: str, names: Iterable[str]) -> str:
@@ -197,9 +176,7 @@ DIALECTS = {
         table=_spark_table,
         unnest="explode",
         best="try_element_at(boxes, 1)",
-        empty="array()",
-        one_struct="array(named_struct({}))",
-        field="'{}', {}",
+        boxes=f"ARRAY<STRUCT<{', '.join(f'`{it}`: FLOAT' for it in BOX_FIELDS)}>>",
         text="CAST(X'{}' AS STRING)",
         texts="CAST(array({}) AS ARRAY<STRING>)",
     ),
@@ -208,9 +185,7 @@ DIALECTS = {
         table=_duckdb_table,
         unnest="unnest",
         best="boxes[1]",
-        empty="[]",
-        one_struct="[{{{}}}]",
-        field="'{}': {}",
+        boxes="STRUCT({})[]".format(", ".join(f'"{it}" FLOAT' for it in BOX_FIELDS)),
         text="decode(from_hex('{}'))",
         texts="CAST([{}] AS VARCHAR[])",
     ),

@@ -21,7 +21,7 @@ from cmlmi_spark.index.file_rows import (
     stored_files,
     touched_contents,
 )
-from cmlmi_spark.index.file_tables import Pile, files_of, with_changes
+from cmlmi_spark.index.file_tables import Pile, with_changes
 from cmlmi_spark.index.manifest import Manifest, Segment
 from cmlmi_spark.index.scoring import ContentsByShard, Scoring, plan_scoring
 from cmlmi_spark.index.segments import Piece, Source, due_for_compaction
@@ -94,13 +94,13 @@ def update_index(
         scratch = "work/" + content_digest(json.dumps(identity).encode())
         new, n_scored = _score(db, runner, scoring, manifest.top_words, scratch, found.unscored)
 
-        live = {it.name: Pile(folder, it.tables or ()).n_contents for it in kept}
+        live = {it.name: Pile(folder, it.tables).n_contents for it in kept}
         due = due_for_compaction(kept, live, segment_size) | (set(rewrite) & set(live))
         old = [segment for segment in kept if segment.name in due]
         files = f"""(
             FROM {new} UNION ALL BY NAME
             SELECT {", ".join(COMPARED)}, segment AS source, "row" AS source_row
-            FROM {stored_files(db, folder, manifest, old)})"""
+            FROM {stored_files(db, folder, old)})"""
         made = _make_segments(db, runner, scoring, files, old, segment_size)
 
     segments = sorted([*(it for it in kept if it.name not in due), *made], key=lambda it: it.name)
@@ -196,7 +196,7 @@ def _write_tables(
 
 def _updated(run: RunTasks, scoring: Scoring, manifest: Manifest) -> list[Segment]:
     def update(segment: Segment) -> Segment:
-        rows = files_of(scoring.folder, manifest, segment, ["row"])["row"]
+        rows = Pile(scoring.folder, segment.tables).read(["row"])["row"]
         return scoring.update(segment, np.unique(as_numpy(rows)))
 
     due = [segment for segment in manifest.segments if not scoring.is_current(segment)]

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cmlmi_spark.index.file_tables import Files, by_word, term_number
+from cmlmi_spark.index.file_tables import Files, term_number
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.verdicts.log import NO, YES, Log
 from cmlmi_spark.words.spelling import word_key
@@ -88,7 +88,7 @@ class VerdictLookup:
         spellings = {it: found for it in words if (found := self._by_key.get(self._key(it)))}
         keep_case = self._vocabulary.keep_case
         terms = {it: {term_number(one, keep_case) for one in spellings[it]} for it in spellings}
-        keys, files, kinds = self._with_terms([it for its in terms.values() for it in its])
+        keys, files, kinds = self._files.judged([it for its in terms.values() for it in its])
         answered = self.recent["word"].unique().to_pylist() if self.recent else []
         is_answered, judged = set(map(self._key, answered)), {}
         for word, own in terms.items():
@@ -97,19 +97,6 @@ class VerdictLookup:
             if self._key(word) in is_answered:
                 judged[word] = self._with_recent(word, judged[word])
         return judged
-
-    def _with_terms(self, terms: list[int]) -> list[np.ndarray]:
-        """The columns of the VERDICTS table, for these terms."""
-        if self._version.heard is not None:
-            return self._files.judged(terms)
-        is_wanted = np.isin(self._from_lists[0], terms)
-        return [column[is_wanted] for column in self._from_lists]
-
-    @cached_property
-    def _from_lists(self) -> list[np.ndarray]:
-        """For an index that is older than the log, and has no such table."""
-        lists = self._files.read(["tags", "rejected"]).columns
-        return [as_numpy(it) for it in by_word(lists, self._vocabulary.keep_case).columns]
 
     @cached_property
     def _by_key(self) -> dict[str, list[str]]:
@@ -150,7 +137,7 @@ class VerdictLookup:
     def _in_tables(self, word: str) -> Judged:
         vocabulary = self._vocabulary
         names = {word, *(it for it, kept in vocabulary.synonyms.items() if kept == word)}
-        _, files, kinds = self._with_terms(
+        _, files, kinds = self._files.judged(
             list({term_number(it, vocabulary.keep_case) for it in names})
         )
         return Judged(*(files[kinds == kind] for kind in range(len(Judged._fields))))

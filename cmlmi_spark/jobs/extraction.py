@@ -15,7 +15,6 @@ from cmlmi_spark.runners.runner import Runner
 from cmlmi_spark.settings import Settings
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.upkeep.verification import refuse_damage
-from cmlmi_spark.verdicts.format_1 import migrate
 from cmlmi_spark.verdicts.standing import Verdicts
 from cmlmi_spark.workspace.catalogue import Catalogue
 from cmlmi_spark.workspace.records import Records
@@ -52,7 +51,6 @@ def extract(
                 db, runner, workspace, before, base.stocked, root, listing, features, limits, only
             ).run()
         if found.catalogue != before:
-            migrate(workspace, base)
             Verdicts(workspace, base).follow(db, found.changes, found.catalogue, features)
         records = Records.open(workspace.folder, base.records)
         records = followed(db, records, found.changes, found.catalogue, root)

@@ -25,7 +25,6 @@ from cmlmi_spark.runners.runner import Runner
 from cmlmi_spark.settings import Settings
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.upkeep.verification import refuse_damage
-from cmlmi_spark.verdicts.format_1 import migrate
 from cmlmi_spark.verdicts.recording import corrections_import
 from cmlmi_spark.verdicts.standing import Verdicts
 from cmlmi_spark.workspace.catalogue import Catalogue, Difference
@@ -94,7 +93,6 @@ def _reindex(
             reading = settings.labels.model_copy(update={"keep_case": scoring.vocabulary.keep_case})
             corrections = labels_for(db, runner, root, listing.files, labels, reading)
             corrections = in_known_words(workspace, base, corrections)
-        migrate(workspace, base)
     with watch.stage("extract"):
         limits = None if allow_deletions else settings.index
         job = Cataloguing(

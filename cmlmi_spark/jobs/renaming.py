@@ -6,7 +6,6 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from cmlmi_spark.errors import CmlmiError, InputError
-from cmlmi_spark.verdicts.format_1 import migrate
 from cmlmi_spark.verdicts.log import person
 from cmlmi_spark.verdicts.names import Renamed, first_name, renamings
 from cmlmi_spark.verdicts.standing import Verdicts
@@ -121,7 +120,6 @@ def _publish(
             renames, summary, account = plan(verdicts)
             if renames == base.renames:
                 return Renaming(base.number, **summary)
-            migrate(workspace, base)
             changes = _without_freed_names(verdicts, after := verdicts.under(renames))
             if account and account.merged:
                 changes["joins"] = verdicts.joins_under(after, account[:2])

@@ -21,7 +21,6 @@ from cmlmi_spark.settings import Settings
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.upkeep.needed_files import CONTENTS, Role, Store, without_features
 from cmlmi_spark.upkeep.verification import Findings
-from cmlmi_spark.verdicts.format_1 import migrate
 from cmlmi_spark.workspace.catalogue import Catalogue, Difference
 from cmlmi_spark.workspace.records import Records
 from cmlmi_spark.workspace.shard_lists import shard_of
@@ -37,7 +36,6 @@ def repair(
     with workspace.running("repair"), Database() as db:
         base = findings.version
         workspace.unless_overtaken(base, "repair", ["catalogue", "index"])
-        migrate(workspace, base)
         job = _Repair(db, runner, workspace, findings, settings, base)
         job.run()
         changed = (
@@ -201,7 +199,7 @@ class _Repair:
         db, latest = self.db, self.state.catalogue
         images = Catalogue.open(self.folder, latest).images(db)
         if self._has_its_tables(manifest):
-            stored = stored_files(db, self.folder, manifest, manifest.segments)
+            stored = stored_files(db, self.folder, manifest.segments)
             indexed = f"(SELECT image, content FROM {stored})"
             difference = Difference.of(db, indexed, images)
             if difference.n_gone or difference.n_came:

@@ -17,10 +17,10 @@ from cmlmi_spark.labels.implication import (
     worth_learning,
 )
 from cmlmi_spark.labels.synonyms import read_synonyms
+from cmlmi_spark.migrate.descriptions import heard_by
 from cmlmi_spark.models.heads.frozen_basis import FrozenBasis
 from cmlmi_spark.models.taught_models import (
     empty_model,
-    heard_by,
     read_model,
     with_basis,
     with_lessons,

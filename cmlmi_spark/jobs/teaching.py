@@ -14,10 +14,10 @@ from cmlmi_spark.index.reader import Hit, Index
 from cmlmi_spark.index.scoring import Scoring
 from cmlmi_spark.index.updating import under_model, update_index
 from cmlmi_spark.jobs.example_images import Example, Finder, store_features
+from cmlmi_spark.migrate.descriptions import heard_by
 from cmlmi_spark.models.heads.frozen_basis import FrozenBasis
 from cmlmi_spark.models.taught_models import (
     empty_model,
-    heard_by,
     read_model,
     trained_rows,
     with_basis,

@@ -11,7 +11,6 @@ from cmlmi_spark.index.reader import Index
 from cmlmi_spark.jobs.renaming import check_merges, vocabulary_of
 from cmlmi_spark.labels.thesauri import concepts_in_images, read_concepts
 from cmlmi_spark.storage import Folder
-from cmlmi_spark.verdicts.format_1 import migrate
 from cmlmi_spark.verdicts.standing import Verdicts
 from cmlmi_spark.words.concepts import names_table
 from cmlmi_spark.words.spelling import word_key
@@ -39,7 +38,6 @@ def set_thesaurus(
         concepts = concepts_in_images(Folder(base.images), images, keep_case)
     table = names_table(concepts, keep_case, source)
     with workspace.running("thesaurus"):
-        migrate(workspace, base)
         name = write_table(workspace.folder, f"thesauri/{unique_name()}.parquet", table)
         after = Verdicts.of(workspace, replace(base, thesaurus=name))
         thesaurus = after.thesaurus

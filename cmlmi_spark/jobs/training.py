@@ -27,7 +27,6 @@ from cmlmi_spark.settings.presets import MIXTURE_ON_DEMAND
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.upkeep.verification import refuse_damage
 from cmlmi_spark.verdicts.draws import held_out
-from cmlmi_spark.verdicts.format_1 import migrate
 from cmlmi_spark.verdicts.recording import training_import
 from cmlmi_spark.verdicts.standing import Verdicts
 from cmlmi_spark.words.thesaurus import Thesaurus
@@ -61,7 +60,6 @@ def train(
         refuse_damage(workspace, base, "training")
         with watch.stage("labels"):
             rows = source and collect_labels(runner, workspace, base, source, settings.labels)
-            migrate(workspace, base)
             plan = Plan.of(workspace, base, settings, rows or None, source and source_name(source))
             del rows  # The plan has them, and there may be millions.
             tests = rows_of(plan.labels, "test")
@@ -129,7 +127,6 @@ def import_labels(
         verdicts = Verdicts.of(workspace, base)
         reading = settings.labels.model_copy(update={"keep_case": verdicts.keep_case})
         rows = collect_labels(runner or Runner(), workspace, base, source, reading)
-        migrate(workspace, base)
         if len(entries := training_import(verdicts, rows, source_name(source))):
             imports = verdicts.log.extended(base.imports, entries)
             workspace.publish(base, "import", {"entries": len(entries)}, imports=imports)

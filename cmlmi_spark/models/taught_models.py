@@ -9,7 +9,6 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -152,14 +151,6 @@ def without_heads(workspace: Folder, model: str, words: Collection[str]) -> str:
     ]
     kept += [row for row in rows[len(trained) :] if row["word"] not in words]
     return write_model(workspace, description, kept)
-
-
-def heard_by(description: Row) -> int:
-    """The stamp of the latest verdict that its joint model can have learned."""
-    if "heard" in description or not description["joint"]:
-        return int(description.get("heard", 0))
-    began = datetime.strptime(description["joint"].split("-")[0], "models/%Y%m%dT%H%M%S")
-    return int(began.replace(tzinfo=UTC).timestamp() + 1) * 10**9
 
 
 def trained_rows(workspace: Folder, description: Row) -> list[Row]:

@@ -1,32 +1,29 @@
-"""Copies of remote files, which the processes of one machine share."""
+"""Copies of remote or converted files, which the processes of one machine share."""
 
 import hashlib
 import os
 import shutil
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from cmlmi_spark.storage import local
 
 SECONDS_KEPT_UNUSED = 7 * 24 * 3600
 
 
-def downloaded(identity: str, name: str, fetch: Callable[[BinaryIO], None]) -> Path:
-    """The copy of the file that `identity` stands for. Only the first to ask for it fetches it."""
+@contextmanager
+def cached(identity: str) -> Iterator[Path]:
+    """A folder for copies of what `identity` stands for. One process at a time fills it."""
     root = local.private_folder("downloads")
-    entry = root / hashlib.sha256(identity.encode()).hexdigest()[:32]
+    entry = root / hashlib.sha256(os.fsencode(identity)).hexdigest()[:32]
+    if not entry.exists():
+        _forget_unused(root)
     entry.mkdir(exist_ok=True)
     os.utime(entry)
-    copy = entry / name
     with local.locked(entry):
-        if not copy.exists():
-            _forget_unused(root)
-            with local.writing(copy) as file:
-                fetch(file)
-    return copy
+        yield entry
 
 
 def _forget_unused(root: Path) -> None:

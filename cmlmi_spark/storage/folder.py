@@ -11,14 +11,14 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from pyarrow import fs
 
 from cmlmi_spark.errors import CmlmiError, InputError
 from cmlmi_spark.storage import local
-from cmlmi_spark.storage.downloads import downloaded
+from cmlmi_spark.storage.downloads import cached
 from cmlmi_spark.storage.failures import (
     EMPTY_FOLDER_NAME,
     UnreadableObjectError,
@@ -96,14 +96,13 @@ class Folder:
         if self.is_local:
             return Path(self.path(name))
 
-        def fetch(copy: BinaryIO) -> None:
-            with self.reading(name) as file:
-                shutil.copyfileobj(file, copy, DOWNLOAD_CHUNK_BYTES)
-
         # Stored files never change, but a whole workspace may be deleted and made again.
         info = self.info(name)
-        identity = f"{self.child(name)} {info.size} {info.mtime_ns}"
-        return downloaded(identity, posixpath.basename(name), fetch)
+        with cached(f"{self.child(name)} {info.size} {info.mtime_ns}") as place:
+            if not (path := place / posixpath.basename(name)).exists():
+                with local.writing(path) as copy, self.reading(name) as file:
+                    shutil.copyfileobj(file, copy, DOWNLOAD_CHUNK_BYTES)
+        return path
 
     def info(self, name: str = "") -> fs.FileInfo:
         with self._reaching(name):

@@ -12,6 +12,8 @@ from itertools import pairwise
 from pyarrow import fs
 
 from cmlmi_spark.errors import DamagedFileError
+from cmlmi_spark.migrate.descriptions import FORMER_PLACES
+from cmlmi_spark.migrate.storing import migrate, sources
 from cmlmi_spark.progress import log
 from cmlmi_spark.storage import DiskFullError, Folder
 from cmlmi_spark.storage.local import PARTIAL
@@ -26,19 +28,16 @@ from cmlmi_spark.upkeep.needed_files import (
 )
 from cmlmi_spark.upkeep.verification import inspect
 from cmlmi_spark.verdicts.draws import PLACE as DRAWS
-from cmlmi_spark.verdicts.format_1 import migrate
 from cmlmi_spark.verdicts.log import Log
 from cmlmi_spark.workspace.feature_directory import directory_files
-from cmlmi_spark.workspace.migrate import FORMER_OVERLAYS
 from cmlmi_spark.workspace.running_jobs import GC, Announcement, announced_jobs
 from cmlmi_spark.workspace.sql import Database
 from cmlmi_spark.workspace.versions import KEPT, Version, Workspace, commit_name
 
 # A workspace may share its folder with other files, so only names of these shapes are touched.
-UNIQUE = re.compile(r"\d{8}T\d{6}-[0-9a-f]{8}(\.parquet|\.json)?")
+UNIQUE = re.compile(r"\d{8}T\d{6}-[0-9a-f]{8}(-\w+)?(\.parquet|\.json)?")
 DIGEST = re.compile(r"[0-9a-f]{16,}(\.parquet)?")
 DIGEST_OR_UNIQUE = re.compile(f"{DIGEST.pattern}|{UNIQUE.pattern}")
-PACK = re.compile(r"\d{8}T\d{6}-[0-9a-f]{8}(-\w+)?\.parquet")
 STORE = re.compile(r"(\w+-)?[0-9a-f]{16,}")
 INSIDE_A_STORE = re.compile(r"level=\d+|_shards|_receipts")
 SHAPES = {
@@ -53,7 +52,7 @@ SHAPES = {
     "heads": re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}\.npz"),
     "index/sketches": re.compile(r"[0-9a-f]{32}\.npy"),
     "index/overlays": UNIQUE,
-    FORMER_OVERLAYS: UNIQUE,
+    **dict.fromkeys(FORMER_PLACES, UNIQUE),
     "index/tables": UNIQUE,
     "index/segments": UNIQUE,
     "index": PARTIAL,
@@ -135,12 +134,13 @@ def _find(workspace: Workspace, keep: int, grace_seconds: float, dry_run: bool) 
     for damage in inspect(folder, history[-1], thorough=False, features=False).damage:
         if damage.role in (Role.MODEL, Role.LABELS, Role.VERDICTS):
             raise damage.as_error(folder)
+    is_converted = True
     try:
-        if not dry_run:  # The versions of format 1 may be all that holds some verdicts.
+        if not dry_run:  # What is yet to be converted may be all that holds verdicts or features.
             migrate(workspace, history[-1], *(it for it in history if it.format > 1))
     except DiskFullError:
-        log.warning("Old versions are kept until there is room to copy their verdicts to the log.")
-        keep = len(history)
+        log.warning("Old versions and features are kept until there is room to convert them.")
+        keep, is_converted = len(history), False
     dropped = [
         version.number
         for version, successor in pairwise(history[: max(len(history) - keep + 1, 0)])
@@ -153,7 +153,7 @@ def _find(workspace: Workspace, keep: int, grace_seconds: float, dry_run: bool) 
         *_unneeded(folder, kept, horizon),
     ]
     try:
-        names += list(_unneeded_features(folder, kept, horizon))
+        names += list(_unneeded_features(folder, kept, horizon)) if is_converted else []
     except DamagedFileError as error:
         log.warning(
             "%s is damaged, so no features are removed while a kept version needs it. "
@@ -165,7 +165,7 @@ def _find(workspace: Workspace, keep: int, grace_seconds: float, dry_run: bool) 
 
 
 def _unneeded(folder: Folder, kept: list[Version], horizon: float) -> Iterator[str]:
-    needed = {name for version in kept for name in named_by(version)}
+    needed = {name for version in kept for name in named_by(version)} | sources(kept)
     needed |= {part for model in named_in("models", kept) for part in model_folders(folder, model)}
     needed |= {it for name in named_in("catalogues", kept) for it in layers_of(folder, name)}
     for place, shape in SHAPES.items():
@@ -190,8 +190,7 @@ def _unneeded_features(folder: Folder, kept: list[Version], horizon: float) -> I
     halves = [it for it in (*places, *found) if it.endswith(".partial")]
     directory = {f"features/{it}" for it in directory_files(folder.child("features"))}
     yield from halves
-    yield from _listed(folder, "features/_packs", PACK)  # Format 2's directory.
-    yield from (it for it in _listed(folder, "features/_directory", PACK) if it not in directory)
+    yield from (it for it in _listed(folder, "features/_directory", UNIQUE) if it not in directory)
     files = sorted(set(found).difference(halves, live), key=lambda it: ("/level=" in it, it))
     if not all(_is_old(folder, it, horizon) for it in files if "/_receipts/" in it):
         return

@@ -13,7 +13,6 @@ from cmlmi_spark.index.file_tables import Files
 from cmlmi_spark.index.manifest import Manifest
 from cmlmi_spark.labels.table import label_rows
 from cmlmi_spark.numerics.arrow_columns import whole
-from cmlmi_spark.verdicts.format_1 import migrate, stored_among
 from cmlmi_spark.verdicts.journal import NUMBERED, Journal
 from cmlmi_spark.verdicts.log import Import, Log, with_values
 from cmlmi_spark.verdicts.recording import corrections_import
@@ -75,11 +74,9 @@ def _salvage(workspace: Workspace, damaged: Sequence[str]) -> list[str]:
         for journal in Log(folder).journals:
             if number := NUMBERED.fullmatch(name.removeprefix(f"{journal.place}/")):
                 journal.put(int(number[1]), no_rows(journal.schema))  # It closes the gap.
-    with suppress(DamagedFileError):
-        migrate(workspace, base)
 
     def sound(names: list[str]) -> list[str]:
-        return [it for it in stored_among(folder, names) if it not in damaged]
+        return [it for it in names if it not in damaged]
 
     state = replace(
         base,

@@ -96,6 +96,8 @@ class Findings:
 
 def verify(workspace: Workspace, thorough: bool = True) -> Findings:
     """The commits, and all that the current version needs."""
+    from cmlmi_spark.migrate.storing import migrate  # The checks before a job do without it.
+
     if not (latest := workspace.latest_number()):  # It may be a backup of the verdicts alone.
         version = workspace.latest() if workspace.folder.exists("verdicts") else workspace.current()
         return inspect(workspace.folder, version, thorough, features=False)
@@ -105,7 +107,9 @@ def verify(workspace: Workspace, thorough: bool = True) -> Findings:
             versions[number] = workspace.version(number)
         except DamagedFileError as error:
             damage.append(Damage(commit_name(number), Role.COMMIT, error.cause))
-    findings = inspect(workspace.folder, versions.get(latest, Version(latest)), thorough)
+    current = versions.get(latest, Version(latest))
+    migrate(workspace, current)
+    findings = inspect(workspace.folder, current, thorough)
     findings.damage[:0] = damage
     findings.n_files += len(numbers)
     return findings

@@ -6,7 +6,6 @@ import pyarrow.compute as pc
 
 from cmlmi_spark.errors import DamagedFileError
 from cmlmi_spark.verdicts.draws import PLACE as DRAWS
-from cmlmi_spark.verdicts.format_1 import files_with_imports
 from cmlmi_spark.verdicts.journal import Journal
 from cmlmi_spark.verdicts.log import Log
 from cmlmi_spark.workspace.file_checks import damage_among
@@ -23,7 +22,7 @@ MOST_FOOTERS = 64
 def check_log(workspace: Workspace, version: Version, thorough: bool) -> tuple[int, dict[str, str]]:
     """How many files it checked, and the cause of each one that is damaged."""
     folder, log, kept = workspace.folder, Log(workspace.folder), workspace.curated_number()
-    names = files_with_imports(folder, version)
+    names = version.all_imports
     for place in (DRAWS, KEPT):
         tables = (it.base_name for it in folder.entries(place) if it.extension == "parquet")
         names += (f"{place}/{it}" for it in sorted(tables))

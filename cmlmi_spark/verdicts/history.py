@@ -8,7 +8,6 @@ import pyarrow.compute as pc
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.numerics.arrow_columns import first_few
 from cmlmi_spark.verdicts import rules
-from cmlmi_spark.verdicts.format_1 import read_imports
 from cmlmi_spark.verdicts.journal import Where
 from cmlmi_spark.verdicts.log import ENTRIES, as_table
 from cmlmi_spark.verdicts.rules import PAIR, last
@@ -67,5 +66,5 @@ def answered_words(verdicts: Verdicts) -> list[str]:
 
 def _everything(verdicts: Verdicts, where: Where) -> Iterator[pa.Table]:
     names = {*verdicts.version.all_imports, *(it.name for it in verdicts.log.imports.parts())}
-    yield from read_imports(verdicts.workspace, sorted(names), where)
+    yield from verdicts.log.imports.tables(sorted(names), where)
     yield verdicts.log.answers.read(where)

@@ -25,8 +25,8 @@ from cmlmi_spark.verdicts.journal import (
     new_batch,
 )
 from cmlmi_spark.words.spelling import word_key
-from cmlmi_spark.workspace.migrate import IMPORTS
 from cmlmi_spark.workspace.sql import Database
+from cmlmi_spark.workspace.versions import IMPORTS
 
 YES, NO, WITHDRAWN = "yes", "no", "withdrawn"
 UNDONE = "undone"

@@ -38,25 +38,13 @@ def follow_files(
     """Record the moves that led to a catalogue. `judged` has the files with verdicts."""
     stamp = max((it.stamp for it in moves.parts()), default=0) + 1
     files = after.images(db), changes.came, changes.gone, judged
-    pairing = _Pairing(db, after.folder, features, Photographs(moves.read()), *files)
+    pairing = Pairing(db, after.folder, features, Photographs(moves.read()), *files)
     for pairs in db.batches(f"FROM {pairing.run()}"):
         facts = (pa.repeat(it, len(pairs)) for it in (stamp, new_batch()))
         moves.append(pa.table([*pairs.columns, *facts], schema=MOVES))
 
 
-def find_moves(
-    before: pa.Table, after: pa.Table, judged: pa.Table, folder: Folder, features: "FeatureSettings"
-) -> pa.Table:
-    """PAIRS for lists of files that one process holds, in a workspace that has no moves yet."""
-    with Database() as db:
-        old, new, known = (db.arrow(it.select(FILE)) for it in (before, after, judged))
-        came, gone = f"(FROM {new} EXCEPT FROM {old})", f"(FROM {old} EXCEPT FROM {new})"
-        photographs = Photographs(no_rows(MOVES))
-        pairing = _Pairing(db, folder, features, photographs, new, came, gone, known)
-        return db.table(f"FROM {pairing.run()}").cast(PAIRS)
-
-
-class _Pairing:
+class Pairing:
     """`loose` has `image`, `content` and `kind`, and `free` has `image`, `content` and `is_new`."""
 
     def __init__(

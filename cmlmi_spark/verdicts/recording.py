@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.verdicts import rules
 from cmlmi_spark.verdicts.copies import without_copies
-from cmlmi_spark.verdicts.format_1 import take_over
 from cmlmi_spark.verdicts.label_entries import entries_of_labels
 from cmlmi_spark.verdicts.log import (
     ENTRIES,
@@ -72,7 +71,7 @@ def entries_of_answers(answers: Sequence[Answer]) -> pa.Table:
 def append(workspace: Workspace, entries: pa.Table, who: str | None = None) -> int | None:
     if len(entries) == 0:
         return None
-    version = take_over(workspace)
+    version = workspace.taken_over()
     verdicts = Verdicts.of(workspace, version) if version.renames else Verdicts(workspace, version)
     entries = verdicts.log.stamped(verdicts.with_first_names(entries.select(ENTRIES.names)), who)
     verdicts.log.answers.append(entries)

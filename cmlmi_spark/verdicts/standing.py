@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from cmlmi_spark.images.raw_pairs import IS_RAW, stems_of, twins_of
 from cmlmi_spark.numerics.arrow_columns import Bools, map_distinct, true_at, whole
 from cmlmi_spark.verdicts import rules
-from cmlmi_spark.verdicts.format_1 import read_imports
 from cmlmi_spark.verdicts.journal import Where
 from cmlmi_spark.verdicts.log import (
     ENTRIES,
@@ -120,7 +119,7 @@ class Verdicts:
 
     def stored(self, where: Where) -> Iterator[pa.Table]:
         names = [*self.version.imports, *self.version.corrections]
-        yield from read_imports(self.workspace, names, where)
+        yield from self.log.imports.tables(names, where)
         yield self.log.answers.read(where)
         yield from self.unwritten.tables(where) if self.unwritten else ()
 
@@ -189,7 +188,7 @@ class Verdicts:
         names = [*self.version.imports, *self.version.corrections]
 
         def read() -> Iterator[pa.Table]:
-            yield from read_imports(self.workspace, names, {}, FILE)
+            yield from self.log.imports.tables(names, {}, FILE)
             yield self.log.answers.read(columns=FILE)
 
         return db.stream(IMAGES, read)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from cmlmi_spark.errors import DamagedFileError
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.storage.failures import CUT_OR_CORRUPT
+from cmlmi_spark.workspace.formats import older_formats
 from cmlmi_spark.workspace.layers import Layer, LayeredTable, Layout
 from cmlmi_spark.workspace.sql import Database
 from cmlmi_spark.workspace.tables import in_schema, open_table
@@ -49,12 +50,8 @@ class Catalogue(LayeredTable):
                 return cls(folder, base=(Layer(name, only.metadata.num_rows),), name=name)
         try:
             stored = folder.read_json(name)
-            if "parts" in stored:  # Format 2 had a pile for each share of the names.
-                parts = stored["parts"]
-                stored = {
-                    "base": [it for part in parts for it in part[:1]],
-                    "deltas": [it for part in parts for it in part[1:]],
-                }
+            if "base" not in stored:
+                stored = older_formats("descriptions").catalogue(stored)
             base, deltas = (tuple(Layer(*it) for it in stored[key]) for key in ("base", "deltas"))
             return cls(folder, base=base, deltas=deltas, name=name)
         except (KeyError, TypeError) as error:

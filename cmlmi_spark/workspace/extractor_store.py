@@ -48,8 +48,7 @@ class ExtractorStore:
         return sorted({view.level for view in self.views})
 
     def file(self, level: int, shard: str) -> str:
-        combined, _, name = shard.rpartition("/")
-        return f"{combined or self.name}/level={level}/{name}.parquet"
+        return f"{self.name}/level={level}/{shard}.parquet"
 
     def files(self, shard: str) -> list[str]:
         return [self.file(level, shard) for level in self.levels]

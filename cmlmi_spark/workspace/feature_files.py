@@ -78,7 +78,7 @@ def write_features(
 def read_features(
     folder: Folder, name: str, contents: Sequence[str], columns: Mapping[str, Precision]
 ) -> Iterator[np.ndarray]:
-    """Each column's values for these contents. Floats are rounded to the precision asked for."""
+    """Each column's values for these contents."""
     # Reading ahead saves an object store's requests, and on a disk only wakes another thread.
     with open_table(folder, name, pre_buffer=not folder.is_local) as parquet:
         place_of = {content: place for place, content in enumerate(_contents(parquet))}
@@ -94,7 +94,7 @@ def read_features(
         array = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
         shape = len(array) // n_regions, n_regions, -1
         if pa.types.is_list(array.type):
-            yield precision.rounded(np.from_dlpack(array.flatten()).reshape(shape)[rows])
+            yield np.from_dlpack(array.flatten()).reshape(shape)[rows]
         else:
             _, offsets, data = array.buffers()
             n_bytes = np.frombuffer(offsets, np.int32, len(array) + 1)[-1]
@@ -107,9 +107,7 @@ def contents_in(folder: Folder, name: str) -> list[str]:
 
 
 def _contents(parquet: pq.ParquetFile) -> list[str]:
-    if listed := (parquet.metadata.metadata or {}).get(b"contents"):
-        return listed.decode().split()
-    return parquet.read(["content"], use_threads=False)["content"].unique().to_pylist()  # format 1
+    return parquet.metadata.metadata[b"contents"].decode().split()
 
 
 def _column(values: np.ndarray | None, precision: Precision, n_rows: int) -> pa.Array:

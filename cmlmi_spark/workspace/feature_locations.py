@@ -43,28 +43,23 @@ class Stock:
 
     folder: Folder
     stores: tuple[ExtractorStore, ...]
-    prefixes: list[list[str]]
-    """For each store, how its shards' names may start: with nothing, or a combined store's key."""
     sizes: dict[str, dict[str, int]]
     """Of the files, by folder and then by name without the extension."""
     left_out: frozenset[str] = frozenset()
     """Shards, and layers of the directory."""
 
     @classmethod
-    def take(
-        cls, folder: Folder, stores: tuple[ExtractorStore, ...], prefixes: list[list[str]]
-    ) -> "Stock":
+    def take(cls, folder: Folder, stores: tuple[ExtractorStore, ...]) -> "Stock":
         """Lists each folder once, and opens no file."""
 
         def sizes_in(place: str) -> dict[str, int]:
             files = ((it.base_name, it.size) for it in folder.entries(place))
             return {_split(name)[1]: size for name, size in files if SHARD_FILE.fullmatch(name)}
 
-        sources = ((store, it) for store, own in zip(stores, prefixes, strict=True) for it in own)
-        places = {place for source in sources for place in _folders(*source)}
+        places = {place for store in stores for place in _folders(store)}
         with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
             sizes = dict(zip(places, pool.map(sizes_in, places), strict=True))
-        return cls(folder, stores, prefixes, sizes)
+        return cls(folder, stores, sizes)
 
     @property
     def digest(self) -> str:
@@ -74,11 +69,7 @@ class Stock:
     @cached_property
     def held(self) -> list[set[str]]:
         """For each store, the shards that have a list and all its levels."""
-        return [
-            {prefix + it for prefix in own for it in set.intersection(*self._listed(store, prefix))}
-            - self.left_out
-            for store, own in zip(self.stores, self.prefixes, strict=True)
-        ]
+        return [set.intersection(*self._listed(it)) - self.left_out for it in self.stores]
 
     @cached_property
     def shards(self) -> list[str]:
@@ -95,7 +86,7 @@ class Stock:
     @cached_property
     def directory(self) -> "Directory":
         # Of two that hold a content, the larger is used, so that gc can remove the other.
-        order = sorted(self.shards, key=lambda it: ("/" in it, -self.n_contents[it], it))
+        order = sorted(self.shards, key=lambda it: (-self.n_contents[it], it))
         shards, holds = strings(order), [[it in own for it in order] + [False] for own in self.held]
         ranks = {shard: rank for rank, shard in enumerate(order)}
 
@@ -104,12 +95,12 @@ class Stock:
 
         layers = {layer: ranked(table) for layer, table in self._layers.items()}
         loose = entries_of(self._loose).sort_by("content"), ranked(self._loose)
-        source = self.folder, self.stores, self.prefixes, self.left_out
+        source = self.folder, self.stores, self.left_out
         return Directory(*source, shards, np.array(holds), layers, *loose)
 
     @cached_property
     def written(self) -> dict[str, int]:
-        """The size that each file had when it was written. Format 1 noted none."""
+        """The size that each file had when it was written."""
         written: dict[str, int] = {}
         for shards in self._described:
             names, sizes = (pc.list_flatten(shards[it]).to_pylist() for it in ("files", "sizes"))
@@ -152,11 +143,10 @@ class Stock:
 
     def gaps(self) -> Iterator[tuple[str, str]]:
         """Each shard and file that a store lacks, though it has the shard's list or other files."""
-        for store, own in zip(self.stores, self.prefixes, strict=True):
-            for prefix in own:
-                for shard in sorted(set.union(*self._listed(store, prefix))):
-                    names = list_name(prefix + shard), *store.files(prefix + shard)
-                    yield from ((prefix + shard, it) for it in names if self._size(it) is None)
+        for store in self.stores:
+            for shard in sorted(set.union(*self._listed(store))):
+                names = list_name(shard), *store.files(shard)
+                yield from ((shard, it) for it in names if self._size(it) is None)
 
     def changed_size(self) -> list[str]:
         """The files that their lists do not show to be as long as when they were written."""
@@ -164,8 +154,8 @@ class Stock:
         names = {name for store, held in stores for shard in held for name in store.files(shard)}
         return sorted(name for name in names if self.written.get(name) != self._size(name))
 
-    def _listed(self, store: ExtractorStore, prefix: str) -> list[set[str]]:
-        return [set(self.sizes[place]) for place in _folders(store, prefix)]
+    def _listed(self, store: ExtractorStore) -> list[set[str]]:
+        return [set(self.sizes[place]) for place in _folders(store)]
 
     def _size(self, file: str) -> int | None:
         place, shard = _split(file)
@@ -197,7 +187,6 @@ class Directory:
 
     folder: Folder
     stores: tuple[ExtractorStore, ...]
-    prefixes: list[list[str]]
     left_out: frozenset[str]
     shards: pa.Array
     """In order of preference. A shard's rank is its place here, or one past the last for none."""
@@ -232,7 +221,7 @@ class Directory:
             try:
                 found.append((self._entries[layer].near(keys), ranks))
             except DamagedFileError:  # Or another run has merged it into a newer one.
-                stock = Stock.take(self.folder, self.stores, self.prefixes)
+                stock = Stock.take(self.folder, self.stores)
                 vars(self)["_stand_in"] = stock.without({*self.left_out, layer}).directory
                 return self.places(among)
         entries = pa.concat_tables(it for it, _ in found)["content"]
@@ -303,8 +292,8 @@ class Places:
         return ",".join([usual, *(f"{store.extractor}={it}" for store, it in rest if it != usual)])
 
 
-def _folders(store: ExtractorStore, prefix: str) -> list[str]:
-    return [_split(name)[0] for name in (list_name(prefix), *store.files(prefix))]
+def _folders(store: ExtractorStore) -> list[str]:
+    return [_split(name)[0] for name in (list_name(""), *store.files(""))]
 
 
 def _split(file: str) -> tuple[str, str]:

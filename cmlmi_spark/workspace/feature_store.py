@@ -1,8 +1,7 @@
 """Features, in immutable Parquet shards: a store for each extractor, partitioned by level.
 
 A shard is the images of one batch. It has a file in each store that lacked them, and one list,
-which is written last. Format 1 kept all extractors in one *combined* store, which is read where it
-lies for any extractor whose values it holds.
+which is written last.
 """
 
 import hashlib
@@ -18,7 +17,7 @@ import pyarrow as pa
 
 from cmlmi_spark.errors import DamagedFileError, InputError, MissingFileError
 from cmlmi_spark.storage import Folder
-from cmlmi_spark.workspace.extractor_store import ExtractorStore, Identity, View, key_of
+from cmlmi_spark.workspace.extractor_store import ExtractorStore, View, key_of
 from cmlmi_spark.workspace.feature_files import (
     Precision,
     contents_in,
@@ -26,14 +25,13 @@ from cmlmi_spark.workspace.feature_files import (
     write_features,
 )
 from cmlmi_spark.workspace.feature_locations import LOCATED, Directory, Stock
-from cmlmi_spark.workspace.shard_lists import COMBINED_STORE, ShardLists
+from cmlmi_spark.workspace.shard_lists import ShardLists
 from cmlmi_spark.workspace.sql import Database
 from cmlmi_spark.workspace.tables import FILES_AT_ONCE
 
 Features = Mapping[View, np.ndarray]
 """Each array is float32, (n_images, n_regions, n_dimensions)."""
 
-IDENTITY_FILE = "_identity.json"
 LOCAL_READERS = 2
 
 
@@ -61,11 +59,6 @@ class FeatureStore:
     def key(self) -> str:
         """A digest of all that decides the values."""
         return key_of({it.extractor: it.name for it in self.stores})
-
-    @property
-    def identity(self) -> Identity:
-        """Format 1 named its combined store for this."""
-        return {name: it for store in self.stores for name, it in store.identity.items()}
 
     def write(self, contents: Sequence[str], features: Features) -> str:
         """Store one shard, in the stores of the extractors that `features` come from."""
@@ -156,14 +149,7 @@ class FeatureStore:
         return features
 
     def stock(self) -> Stock:
-        combined, own = self._identities(), key_of(self.identity)
-        if own in combined:
-            combined[own] = self.identity
-        prefixes = [
-            ["", *(f"{key}/" for key, it in combined.items() if _covers(it, store.identity))]
-            for store in self.stores
-        ]
-        return Stock.take(self.folder, self.stores, prefixes)
+        return Stock.take(self.folder, self.stores)
 
     def held_by(self, shard: str) -> list[str] | None:
         """A damaged shard's contents, if any of its files can still tell."""
@@ -180,28 +166,11 @@ class FeatureStore:
         for shard, name in stock.gaps() if lacking else ():
             with suppress(DamagedFileError):
                 files = ShardLists(self.folder).one(shard)["files"][0].as_py()
-                if files is not None and name not in files:
+                if name not in files:
                     continue  # The shard was written for other extractors.
             if lacking.intersection(self.held_by(shard) or ()):
                 lost.append(name)
         return list(dict.fromkeys(lost))
-
-    def unidentified(self) -> set[str]:
-        """The keys of combined stores that only the settings that made them can read."""
-        return {key for key, it in self._identities().items() if it is None}
-
-    def identify(self) -> None:
-        """Let other settings read the combined store that these made."""
-        self.folder.write_json(f"{key_of(self.identity)}/{IDENTITY_FILE}", self.identity)
-
-    def _identities(self) -> dict[str, Identity | None]:
-        names = (entry.base_name for entry in self.folder.entries())
-        identities = dict.fromkeys(filter(COMBINED_STORE.fullmatch, names))
-        for key in identities:
-            with suppress(DamagedFileError):
-                identity = self.folder.read_json(f"{key}/{IDENTITY_FILE}")
-                identities[key] = identity if key_of(identity) == key else None
-        return identities
 
     def _locate(self, contents: Sequence[str]) -> dict[str, str]:
         """The stores are listed again only if the last listing lacks one of the contents."""
@@ -210,7 +179,3 @@ class FeatureStore:
                 return found
         self._seen[:] = [directory := self.stock().directory]
         return directory.locate(contents)
-
-
-def _covers(combined: Identity | None, extractor: Identity) -> bool:
-    return combined is not None and extractor.items() <= combined.items()

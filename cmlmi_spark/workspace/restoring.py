@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from cmlmi_spark.errors import DamagedFileError, InputError
-from cmlmi_spark.workspace.migrate import FORMER_IMPORTS
+from cmlmi_spark.workspace.formats import is_converted
 from cmlmi_spark.workspace.versions import Version, Workspace, commit_name
 
 # Not `images` or `listing`: where the collection is, and what is left out of it, stay as they are.
@@ -89,7 +89,7 @@ def _is_settled(version: Version) -> bool:
 
 
 def _answers(version: Version) -> tuple[object, ...]:
-    imports = [name for name in version.imports if not name.startswith(FORMER_IMPORTS)]
+    imports = [name for name in version.imports if not is_converted(name)]
     indexed = [(version.index or {}).get(it) for it in ("tables", "records")]
     return version.model, indexed, imports, version.thesaurus, version.renames
 

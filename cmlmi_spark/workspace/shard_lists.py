@@ -1,24 +1,16 @@
-"""Which images each shard of features holds.
+"""Which images each shard of features holds."""
 
-A shard is named `SHARD`, or `KEY/SHARD` if it lies in a combined store of format 1.
-"""
-
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.workspace.tables import (
     FILES_AT_ONCE,
-    as_arrow,
-    in_schema,
     joined,
     read_table,
-    strings,
     write_table,
 )
 
@@ -30,19 +22,16 @@ LISTS = pa.schema(
         ("sizes", pa.list_(pa.int64())),
     ]
 )
-COMBINED_STORE = re.compile(r"[0-9a-f]{16}")
 LISTS_AT_ONCE = 256
 
 
 def list_name(shard: str) -> str:
-    combined, slash, name = shard.rpartition("/")
-    return f"{combined}{slash}_shards/{name}.parquet"
+    return f"_shards/{shard}.parquet"
 
 
 def shard_of(file: str) -> str:
     """From the name of its list, or of one of its files."""
-    store, *_, name = file.removesuffix(".parquet").split("/")
-    return f"{store}/{name}" if COMBINED_STORE.fullmatch(store) else name
+    return file.removesuffix(".parquet").rpartition("/")[2]
 
 
 @dataclass(frozen=True)
@@ -54,13 +43,7 @@ class ShardLists:
         write_table(self.folder, list_name(shard), pa.table(row, LISTS), use_dictionary=False)
 
     def one(self, shard: str) -> pa.Table:
-        table = read_table(self.folder, list_name(shard))
-        if "/" not in shard:
-            return table.cast(LISTS)
-        contents = strings(table["content"].to_pylist())
-        offsets = as_arrow(np.array([0, len(contents)], np.int32))
-        columns = [strings([shard]), pa.ListArray.from_arrays(offsets, contents)]
-        return in_schema(pa.Table.from_arrays(columns, LISTS.names[:2]), LISTS)
+        return read_table(self.folder, list_name(shard)).cast(LISTS)
 
     def contents(self, shard: str) -> list[str]:
         return self.one(shard)["contents"][0].as_py()

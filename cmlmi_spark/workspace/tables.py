@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from cmlmi_spark.errors import DamagedFileError
 from cmlmi_spark.storage import Folder
+from cmlmi_spark.workspace.formats import holder_of
 
 FILES_AT_ONCE = 16
 """How many small reads overlap. In an object store, each is mostly waiting."""
@@ -20,8 +21,15 @@ PIECE_ROWS = 65_536
 @contextmanager
 def open_table(folder: Folder, name: str, **options: Any) -> Iterator[pq.ParquetFile]:
     """A file that cannot be read during the block is a DamagedFileError."""
+    folder = holder_of(folder, name)
     with folder.parsing(name), folder.open(name) as file:
         yield pq.ParquetFile(file, page_checksum_verification=True, **options)
+
+
+def tables_in(folder: Folder, place: str) -> list[str]:
+    """In order, without hidden files."""
+    names = (it.base_name for it in folder.entries(place) if it.extension == "parquet")
+    return sorted(f"{place}/{it}" for it in names if not it.startswith("."))
 
 
 def read_table(folder: Folder, name: str, columns: list[str] | None = None) -> pa.Table:

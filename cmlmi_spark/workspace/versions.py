@@ -15,11 +15,13 @@ from cmlmi_spark.errors import CmlmiError, DamagedFileError, InputError
 from cmlmi_spark.progress import log
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.storage.failures import CUT_OR_CORRUPT
-from cmlmi_spark.workspace.migrate import FORMAT, curated_in_format_2, upgraded
+from cmlmi_spark.workspace.formats import FORMAT, older_formats
 from cmlmi_spark.workspace.running_jobs import GC, announce
+from cmlmi_spark.workspace.tables import tables_in
 
 LATEST = "index/latest-version"
 """Holds the highest number published. Without it, a lost commit would pass for an older version."""
+IMPORTS = "verdicts/imports"
 KEPT = "verdicts/current"
 """Holds what each commit that changed them says of CURATED, so that `verdicts/` needs no commit."""
 CURATED = ("imports", "corrections", "renames", "renamings", "joins", "thesaurus", "spelling")
@@ -115,8 +117,8 @@ class Workspace:
         name = commit_name(number)
         try:
             stored = self.folder.read_json(name)
-            is_newer = stored["format"] > FORMAT
-            stored = stored if is_newer else upgraded(stored)
+            if stored["format"] < FORMAT:
+                stored = older_formats("descriptions").upgraded(stored)
         except FileNotFoundError as error:
             if number == self._announced_number():
                 raise DamagedCommitError.at(self.folder.child(name), "it is missing") from error
@@ -125,7 +127,7 @@ class Workspace:
             ) from error
         except (DamagedFileError, KeyError, TypeError) as error:
             raise DamagedCommitError.at(self.folder.child(name), CUT_OR_CORRUPT) from error
-        if is_newer:
+        if stored["format"] > FORMAT:
             raise InputError(f"{self.folder} is from a newer cmlmi-spark: upgrade to open it.")
         known = {it.name for it in dataclasses.fields(Version)}
         return Version(**{key: value for key, value in stored.items() if key in known})
@@ -145,7 +147,7 @@ class Workspace:
         """CURATED as `verdicts/` alone tells it. A new workspace starts from this."""
         if number := self.curated_number():
             return self.folder.read_json(commit_name(number, KEPT))
-        return curated_in_format_2(self.folder)
+        return {"imports": tables_in(self.folder, IMPORTS)}  # With no such account, all count.
 
     def current(self) -> Version:
         """The latest version of a workspace that has to exist already."""
@@ -158,6 +160,14 @@ class Workspace:
         """Every version that is kept, oldest first, of a workspace that has to exist already."""
         self.current()
         return [self.version(number) for number in self.numbers()]
+
+    def readable_versions(self) -> list[Version]:
+        """The same, without those whose commits are damaged or have just been removed."""
+        versions = []
+        for number in self.numbers():
+            with suppress(InputError):
+                versions.append(self.version(number))
+        return versions
 
     def model_folder(self, version: Version) -> Folder:
         if not version.model:
@@ -172,12 +182,21 @@ class Workspace:
     @contextmanager
     def running(self, action: str) -> Iterator[None]:
         """Enclose all of a job that writes here, from before it reads a version: gc then waits."""
-        self.latest()  # Write nothing into a workspace that this release cannot read.
+        latest = self.latest()  # Write nothing into a workspace that this release cannot read.
         with announce(self.folder, action):
             if not self.folder.is_local and action not in PUBLISH_NOTHING:
                 # A store that cannot take a commit should say so now, not after hours.
                 self.folder.check_one_winner("running")
+            if latest.format < FORMAT and action not in (GC, "export"):
+                older_formats("storing").migrate(self, latest)
             yield
+
+    def taken_over(self) -> Version:
+        """The current version, in today's format, which older releases refuse."""
+        if (version := self.current()).format == FORMAT:
+            return version
+        with self.running("migrate"):
+            return self.publish(version, "migrate", {"format": FORMAT})
 
     def unless_overtaken(self, base: Version, action: str, fields: Iterable[str]) -> Version:
         """The latest version, if no other run has changed `fields` since `base`."""

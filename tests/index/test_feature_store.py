@@ -13,15 +13,18 @@ from cmlmi_spark.errors import InputError
 from cmlmi_spark.features.merging import merge_small_shards
 from cmlmi_spark.features.patch_clusters import SHAPES
 from cmlmi_spark.features.registry import feature_store
+from cmlmi_spark.migrate.storing import migrate
 from cmlmi_spark.runners.runner import Runner
 from cmlmi_spark.settings import load_settings
 from cmlmi_spark.settings.sections import FeatureSettings
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.upkeep.garbage import collect_garbage
 from cmlmi_spark.workspace import feature_directory, feature_files, feature_locations
+from cmlmi_spark.workspace.extractor_store import key_of
 from cmlmi_spark.workspace.feature_files import N_STEPS, Precision
-from cmlmi_spark.workspace.feature_store import View, content_digest, key_of
+from cmlmi_spark.workspace.feature_store import View, content_digest
 from cmlmi_spark.workspace.sql import Database
+from cmlmi_spark.workspace.versions import Version, Workspace
 
 WHOLE, REGIONS, LAB = View("dinov2", 1), View("dinov2", 4), View("lab", 1)
 CONTENTS = np.array([content_digest(bytes([number])) for number in range(60)])
@@ -138,7 +141,8 @@ def combine(store):
     contents = stored["content"].to_pylist()
     features = store.fetch(contents, views)
     store.folder.delete("")
-    combined = store.folder.child(key_of(store.identity))
+    identity = {name: it for own in store.stores for name, it in own.identity.items()}
+    combined = store.folder.child(key_of(identity))
     tables = {"_shards": pa.table({"content": contents, "shard": ["ab"] * len(contents)})}
     for level in {view.level for view in views}:
         here = {view.extractor: it for view, it in features.items() if view.level == level}
@@ -151,12 +155,15 @@ def combine(store):
 
 
 def test_a_combined_store_serves_each_extractor_whose_values_it_holds(tmp_path):
-    maker = fill(store_in(tmp_path), 25)
-    combine(maker)
-    assert_fetches(store_in(tmp_path))
-    assert_fetches(store_in(tmp_path, compact=True))
-    maker.identify()
-    assert_fetches(store_in(tmp_path, ["dinov2"], regions=0))
+    combine(fill(store_in(tmp_path), 25))
+    workspace, version = Workspace.at(tmp_path), Version()
+    history = {}, {"compact": True}, {"extractors": ["dinov2"], "regions": 0}
+    for others in (*history, {"dinov2_patches": 64}):
+        features = {"extractors": ["dinov2", "lab"], "levels": 1, "regions": 4} | others
+        version = workspace.publish(version, "extract", {}, extraction={"features": features})
+    migrate(workspace)
+    for others in history:
+        assert_fetches(store_in(tmp_path, **others))
     other = store_in(tmp_path, dinov2_patches=64)
     assert not other.holds(CONTENTS).any()
     assert_fetches(fill(other, 9, [WHOLE, REGIONS, SHAPES]))
@@ -180,6 +187,7 @@ def test_another_extractor_is_computed_alone_and_collected_alone(library, is_com
     expected = store.fetch(contents, [colour])[colour]
     if is_combined:
         combine(store)
+        migrate(library.workspace)
     before = files()
     assert extract("colour")[0] == 0
     assert extract("colour", "patterns")[0] == 5
@@ -191,7 +199,8 @@ def test_another_extractor_is_computed_alone_and_collected_alone(library, is_com
     extracted, store = extract("colour", "patterns")
     assert extracted == 0
     assert_array_equal(store.fetch(contents, [colour])[colour], expected)
-    assert extract("colour", "lab")[0] == (0 if is_combined else 5)
+    assert extract("colour", "lab")[0] == 5
+    assert all("-" in name for name in files())
 
 
 @pytest.mark.parametrize("compact", [False, True])

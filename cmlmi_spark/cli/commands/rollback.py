@@ -24,16 +24,16 @@ def command(number: int | None, location: str, as_json: bool) -> None:
     """
     from cmlmi_spark.cli.output import print_summary
     from cmlmi_spark.index.keeping_out import without_excluded
+    from cmlmi_spark.migrate.storing import migrate
     from cmlmi_spark.progress import log
     from cmlmi_spark.upkeep.verification import refuse_damage
-    from cmlmi_spark.verdicts.format_1 import migrate
     from cmlmi_spark.verdicts.recording import note_rollback
     from cmlmi_spark.workspace.restoring import roll_back
     from cmlmi_spark.workspace.versions import Version, Workspace
 
     def prepare(target: Version, current: Version) -> Version:
         refuse_damage(workspace, target, before="search")
-        migrate(workspace, target, before)
+        migrate(workspace, target)
         return without_excluded(workspace, target, current)
 
     workspace = Workspace.at(location)

@@ -1,10 +1,5 @@
-"""Format 1 had no log: each version's `labels` and `people` tables held people's verdicts.
+"""Format 1 had no log: each version's `labels` and `people` tables held people's verdicts."""
 
-`workspace.migrate` gives such a version the names of imports. Until a writer stores those files,
-every read works them out from the old tables.
-"""
-
-from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
@@ -13,12 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cmlmi_spark.errors import CmlmiError, DamagedFileError, MissingFileError
+from cmlmi_spark.errors import DamagedFileError
+from cmlmi_spark.labels import LABELS
+from cmlmi_spark.migrate.descriptions import import_name
 from cmlmi_spark.numerics.arrow_columns import is_among, unpack
 from cmlmi_spark.numerics.seeds import digest
+from cmlmi_spark.settings.sections import FeatureSettings
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.verdicts import rules
-from cmlmi_spark.verdicts.journal import Where, only
+from cmlmi_spark.verdicts.label_entries import entries_of_labels
 from cmlmi_spark.verdicts.log import (
     ENTRIES,
     MOVES,
@@ -33,97 +31,35 @@ from cmlmi_spark.verdicts.log import (
     new_entries,
     with_values,
 )
+from cmlmi_spark.verdicts.moves import Pairing
 from cmlmi_spark.verdicts.photographs import Photographs, file_keys
 from cmlmi_spark.verdicts.rules import PAIR
 from cmlmi_spark.words.spelling import word_key
 from cmlmi_spark.workspace.catalogue import FILE, readable
-from cmlmi_spark.workspace.migrate import FORMAT, FORMER_IMPORTS, former_import
 from cmlmi_spark.workspace.sql import Database
 from cmlmi_spark.workspace.tables import no_rows, read_table
 from cmlmi_spark.workspace.versions import Version, Workspace
 
-NO_MOVES = no_rows(MOVES)
+UNMOVED = Photographs(no_rows(MOVES))
 OLDER = 4
 """A stamp after those of the indexed verdicts, the waiting labels and the candidate's."""
 
 
-def read_imports(
-    workspace: Workspace, names: Sequence[str], where: Where, columns: Sequence[str] = ()
-) -> Iterator[pa.Table]:
-    unstored = _unstored(workspace, names)
-    stored = (it for it in names if it not in unstored)
-    yield from Log(workspace.folder).imports.tables(stored, where, columns)
-    yield from (only(it, where) for it in unstored.values())
-
-
-def migrate(workspace: Workspace, *versions: Version) -> None:
-    """Store these versions' imports. No reader can tell, so a kill leaves nothing half done."""
-    unstored = _unstored(workspace, [name for it in versions for name in it.all_imports])
-    journal = Log(workspace.folder).imports
-    if unstored and (older := _only_in_older_versions(workspace)):
-        journal.write(older[1], older[0])
-    for name, entries in unstored.items():
-        journal.write(entries, name)
-    if workspace.latest().format == FORMAT:  # Until then, an older release may be writing.
-        for it in Log(workspace.folder).journals:
-            it.pack()
-
-
-def take_over(workspace: Workspace) -> Version:
-    """The current version, in today's format, which a release that cannot read the log refuses."""
-    if (version := workspace.current()).format == FORMAT:
-        return version
-    migrate(workspace, version)
-    return workspace.publish(version, "migrate", {"format": FORMAT})
-
-
-def stored_among(folder: Folder, imports: Iterable[str]) -> list[str]:
-    return [it for it in imports if not it.startswith(FORMER_IMPORTS) or folder.exists(it)]
-
-
-def files_with_imports(folder: Folder, version: Version) -> list[str]:
-    """Those that are stored, and the table that stands in for the others."""
-    names = stored_among(folder, version.all_imports)
-    if version.index and not set(version.corrections).issubset(names):
-        names.append(_people_table(version))
-    return names
-
-
-def _people_table(version: Version) -> str:
-    return f"{(version.index or {})['tables']}/people.parquet"
-
-
-def _unstored(workspace: Workspace, names: Sequence[str]) -> dict[str, pa.Table]:
-    lacking = set(names).difference(stored_among(workspace.folder, names))
-    found: dict[str, pa.Table] = {}
-    for version in _versions(workspace) if lacking else ():
-        if lacking.intersection(version.all_imports) - found.keys():
-            with Database() as db:
-                found |= _convert(db, workspace.folder, version)
-    for name in lacking - found.keys():
-        raise MissingFileError.at(workspace.folder.child(name), "it is missing")
-    return {name: found[name] for name in sorted(lacking)}
-
-
-def _versions(workspace: Workspace) -> Iterator[Version]:
-    """Those of format 1, newest first."""
-    for number in reversed(workspace.numbers()):
-        with suppress(CmlmiError):
-            if (version := workspace.version(number)).format == 1:
-                yield version
+def convert_imports(source: Folder, version: Version, target: Folder) -> None:
+    with Database() as db:
+        for name, entries in _convert(db, source, version).items():
+            if not target.exists(name):
+                Log(target).imports.write(entries, name)
 
 
 def _convert(db: Database, folder: Folder, version: Version) -> dict[str, pa.Table]:
     """Every verdict goes under the name that its file has in the version's catalogue."""
-    # Every reader of the log imports this module, and few need the label readers.
-    from cmlmi_spark.verdicts.label_entries import entries_of_labels
-
     keep_case = False
     with suppress(DamagedFileError):
         keep_case = folder.read_json(f"{version.model}/model.json")["keep_case"]
     term = partial(word_key, keep_case=keep_case)
-    identify = partial(rules.identified, db, photographs=Photographs(NO_MOVES), term=term)
-    follow = partial(_follow, folder, version)
+    identify = partial(rules.identified, db, photographs=UNMOVED, term=term)
+    follow = partial(_follow, db, folder, version)
     files = readable(_rows(folder, version.catalogue).select(FILE))
     converted: dict[str, pa.Table] = {}
 
@@ -133,8 +69,9 @@ def _convert(db: Database, folder: Folder, version: Version) -> dict[str, pa.Tab
         converted[name] = _stamped(table, version, stamp, batch)
 
     if version.index:
-        indexed = _rows(folder, f"{version.index['tables']}/files.parquet").select(FILE)
-        people = follow(read_table(folder, _people_table(version)), indexed, files)
+        tables = version.index["tables"]
+        indexed = _rows(folder, f"{tables}/files.parquet").select(FILE)
+        people = follow(read_table(folder, f"{tables}/people.parquet"), indexed, files)
         files = pa.concat_tables(
             [files, people.select(FILE).filter(~is_among(file_keys(people), file_keys(files)))]
         )
@@ -169,8 +106,6 @@ def _convert(db: Database, folder: Folder, version: Version) -> dict[str, pa.Tab
 
 def _rows(folder: Folder, name: str | None) -> pa.Table:
     """No rows if it is damaged, since the job that would replace it has to migrate first."""
-    from cmlmi_spark.labels import LABELS
-
     with suppress(DamagedFileError):
         if name:
             return read_table(folder, name)
@@ -188,13 +123,19 @@ def _words(people: pa.Table, prefix: str, source: str) -> pa.Table:
 
 
 def _follow(
-    folder: Folder, version: Version, rows: pa.Table, before: pa.Table, after: pa.Table
+    db: Database,
+    folder: Folder,
+    version: Version,
+    rows: pa.Table,
+    before: pa.Table,
+    after: pa.Table,
 ) -> pa.Table:
-    from cmlmi_spark.settings.sections import FeatureSettings
-    from cmlmi_spark.verdicts.moves import find_moves
-
     features = FeatureSettings.model_validate((version.extraction or {}).get("features", {}))
-    moves = find_moves(before, after, rows, folder, features)
+    old, new, judged = (db.arrow(it.select(FILE)) for it in (before, after, rows))
+    came, gone = f"(FROM {new} EXCEPT FROM {old})", f"(FROM {old} EXCEPT FROM {new})"
+    moves = db.table(
+        f"FROM {Pairing(db, folder, features, UNMOVED, new, came, gone, judged).run()}"
+    )
     moves = moves.take(pc.index_in(file_keys(rows), file_keys(moves)))
     return with_values(rows, **{it: pc.coalesce(moves[f"to_{it}"], rows[it]) for it in FILE})
 
@@ -204,21 +145,21 @@ def _stamped(entries: pa.Table, version: Version, stamp: int, batch: int) -> pa.
     return with_values(entries, when=when, stamp=stamp, batch=batch)
 
 
-def _only_in_older_versions(workspace: Workspace) -> tuple[str, pa.Table] | None:
+def store_what_only_older_versions_have(workspace: Workspace) -> None:
     """The verdicts that only a rollback could bring back, as history that no version names."""
-    folder, versions = workspace.folder, list(_versions(workspace))
-    name = former_import(["older than", versions[0].number])
+    folder = workspace.folder
+    versions = [it for it in reversed(workspace.readable_versions()) if it.format == 1]
     indexes = {it.index["tables"]: it for it in versions if it.index}
-    if len(indexes) < 2 or folder.exists(name):
-        return None
+    if len(indexes) < 2 or folder.exists(name := import_name(["older than", versions[0].number])):
+        return
 
     def keys(entries: pa.Table, column: str) -> pa.ChunkedArray:
         return pc.binary_join_element_wise(entries[column], entries["key"], entries["answer"], "\n")
 
     met, n_latest = ENTRIES.empty_table(), None
-    for version in indexes.values():
+    for tables, version in indexes.items():
         with suppress(DamagedFileError):
-            entries = _words(read_table(folder, _people_table(version)), "", REINDEX)
+            entries = _words(read_table(folder, f"{tables}/people.parquet"), "", REINDEX)
             is_met = np.logical_or(*(is_among(keys(entries, it), keys(met, it)) for it in FILE))
             entries = _stamped(entries.filter(~is_met), version, OLDER, digest(name) >> 2)
             met = pa.concat_tables([met, entries])
@@ -226,4 +167,4 @@ def _only_in_older_versions(workspace: Workspace) -> tuple[str, pa.Table] | None
     older = met[n_latest:]
     notes = with_values(older, answer=WITHDRAWN, source="migrate")
     notes = _stamped(notes, versions[0], OLDER, (digest(name) >> 2) + 1)
-    return name, pa.concat_tables([older, notes])
+    Log(folder).imports.write(pa.concat_tables([older, notes]), name)
