@@ -16,10 +16,10 @@ from cmlmi_spark.features.registry import feature_store
 from cmlmi_spark.progress import log
 from cmlmi_spark.settings.sections import FeatureSettings
 from cmlmi_spark.storage import Folder
-from cmlmi_spark.workspace.extractor_store import Identity
+from cmlmi_spark.workspace.extractor_store import Identity, key_of
 from cmlmi_spark.workspace.feature_locations import Directory
 from cmlmi_spark.workspace.feature_store import FeatureStore, View
-from cmlmi_spark.workspace.tables import read_table
+from cmlmi_spark.workspace.tables import read_table, tables_in
 from cmlmi_spark.workspace.versions import Workspace
 
 COMBINED_STORE = re.compile(r"[0-9a-f]{16}")
@@ -31,9 +31,7 @@ def convert_features(workspace: Workspace) -> None:
     folder = workspace.folder.child("features")
     keys = [it.base_name for it in folder.entries() if COMBINED_STORE.fullmatch(it.base_name)]
     stores = list({it.key: it for it in _stores(workspace)}.values()) if keys else []
-    made = [
-        {name: it for own in store.stores for name, it in own.identity.items()} for store in stores
-    ]
+    made = {key_of(it): it for it in map(_identity, stores)}
     for key in keys:
         identity, combined = made.get(key, {}), folder.child(key)
         with suppress(DamagedFileError):  # Format 2 noted it, for when those commits are gone.
@@ -58,9 +56,7 @@ def _stores(workspace: Workspace) -> Iterator[FeatureStore]:
 
 
 def _fill(store: FeatureStore, combined: Folder) -> None:
-    files = [
-        it.base_name for it in combined.entries("_shards") if SHARD_FILE.fullmatch(it.base_name)
-    ]
+    files = [it.removeprefix("_shards/") for it in tables_in(combined, "_shards")]
     stock = store.stock()
     if not all(stock.held):
         log.info("Copying the stored features to today's format, once")

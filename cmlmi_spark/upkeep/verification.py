@@ -24,7 +24,7 @@ from cmlmi_spark.verdicts.checking import LOST, check_log
 from cmlmi_spark.workspace.feature_locations import Stock
 from cmlmi_spark.workspace.file_checks import Fingerprint, damage_among, files_in
 from cmlmi_spark.workspace.restoring import index_lags
-from cmlmi_spark.workspace.shard_lists import ShardLists, list_name
+from cmlmi_spark.workspace.shard_lists import list_name
 from cmlmi_spark.workspace.sql import Database
 from cmlmi_spark.workspace.versions import Version, Workspace, commit_name
 
@@ -115,14 +115,9 @@ def verify(workspace: Workspace, thorough: bool = True) -> Findings:
     return findings
 
 
-def inspect(
-    folder: Folder, version: Version, thorough: bool, features: bool = True, trial: bool = True
-) -> Findings:
-    """Unless `thorough`, only sizes, headers and footers are read.
-
-    `trial` tries a model that lists no files on one image's features.
-    """
-    inspector = _Inspector(folder, Findings(version), thorough, trial)
+def inspect(folder: Folder, version: Version, thorough: bool, features: bool = True) -> Findings:
+    """Unless `thorough`, only sizes, headers and footers are read."""
+    inspector = _Inspector(folder, Findings(version), thorough, features)
     inspector.check_named_files()
     inspector.check_verdicts()
     if features:
@@ -136,10 +131,7 @@ def refuse_damage(
     """The cheap check before a job builds on `version`. What the job leads up to may replace a
     damaged file, and must not be kept from doing so: that file gets a warning instead.
     """
-    findings, spared = (
-        inspect(workspace.folder, version, False, features, features),
-        {Role.CANDIDATE},
-    )
+    findings, spared = inspect(workspace.folder, version, False, features), {Role.CANDIDATE}
     if before != "search":
         spared.add(Role.FORMER)
     if before == "reindex" and index_lags(version):
@@ -161,7 +153,7 @@ class _Inspector:
     folder: Folder
     findings: Findings
     thorough: bool
-    trial: bool
+    features: bool
     checked_features: set[str] = field(default_factory=set)
     """Stores of different settings share files."""
 
@@ -181,9 +173,7 @@ class _Inspector:
             else:
                 files |= dict.fromkeys(inside.get(name, [name]), role)
         for name in [it for it in files if it.startswith(("models/", "bases/"))]:
-            (self._check_model if name.startswith("models/") else self._check_basis)(
-                name, files.pop(name)
-            )
+            self._check_folder(name, files.pop(name))
         self._check(files)
 
     def check_verdicts(self) -> None:
@@ -200,46 +190,30 @@ class _Inspector:
             with Database() as db:
                 self._check_store(db, store, catalogues)
 
-    def _check_model(self, model: str, role: Role) -> None:
+    def _check_folder(self, place: str, role: Role) -> None:
+        """A model or a basis, whose description lists its files."""
+        names = ["model.json", "words.parquet"] if place.startswith("models/") else ["basis.json"]
         description = {}
         with suppress(DamagedFileError):  # It is reported with the others.
-            description = self.folder.read_json(f"{model}/model.json")
-        recorded = {f"{model}/{name}": it for name, it in description.get("files", {}).items()}
-        names = ["model.json", "words.parquet", *files_in(self.folder.child(model))]
+            description = self.folder.read_json(f"{place}/{names[0]}")
+        recorded = {f"{place}/{name}": it for name, it in description.get("files", {}).items()}
         is_joint = "members" in description and "joint" not in description
-        names += ["thresholds.npy", *REPORTS] if is_joint else []
-        self._check(dict.fromkeys([*(f"{model}/{it}" for it in names), *recorded], role), recorded)
-        if is_joint and not recorded and self.trial:
-            self._try_tagging(model, role)
-
-    def _check_basis(self, basis: str, role: Role) -> None:
-        description = {}
-        with suppress(DamagedFileError):
-            description = self.folder.read_json(f"{basis}/basis.json")
-        recorded = {f"{basis}/{name}": it for name, it in description.get("files", {}).items()}
-        names = [f"{basis}/{it}" for it in ("basis.json", *files_in(self.folder.child(basis)))]
-        self._check(dict.fromkeys([*names, *recorded], role), recorded)
+        names += [*files_in(self.folder.child(place)), *("thresholds.npy", *REPORTS) * is_joint]
+        self._check(dict.fromkeys([*(f"{place}/{it}" for it in names), *recorded], role), recorded)
+        if is_joint and not recorded and self.features and self.findings.can_tag(place):
+            self._try_tagging(place, role)
 
     def _try_tagging(self, model: str, role: Role) -> None:
         """The only way to find which arrays a model needs, if its description does not say."""
-        if not self.findings.can_tag(model):
-            return
         from cmlmi_spark.models.model import load_model
 
         loaded, store = load_model(self.folder.child(model)), Store.of_model(self.folder, model)
-        stock = self._listed(store)
-        for shard in stock.shards:
-            try:
-                first = ShardLists(stock.folder).contents(shard)[:1]
-                features = store.shards.read(shard, first, loaded.views)
-            except DamagedFileError:
-                continue
-            try:
-                loaded.predict(features)
-            except DamagedFileError as error:
-                name = error.place.removeprefix(f"{self.folder}/")
+        try:
+            if contents := store.shards.some(1):
+                loaded.predict(store.shards.fetch(contents, loaded.views))
+        except DamagedFileError as error:
+            if (name := error.place.removeprefix(f"{self.folder}/")).startswith(model):
                 self.findings.damage.append(Damage(name, role, error.cause))
-            return
 
     def _listed(self, store: Store) -> Stock:
         """The shards whose lists can be read."""

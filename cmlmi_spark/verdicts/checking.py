@@ -9,6 +9,7 @@ from cmlmi_spark.verdicts.draws import PLACE as DRAWS
 from cmlmi_spark.verdicts.journal import Journal
 from cmlmi_spark.verdicts.log import Log
 from cmlmi_spark.workspace.file_checks import damage_among
+from cmlmi_spark.workspace.tables import tables_in
 from cmlmi_spark.workspace.versions import KEPT, Version, Workspace, commit_name
 
 LOST = (
@@ -22,10 +23,7 @@ MOST_FOOTERS = 64
 def check_log(workspace: Workspace, version: Version, thorough: bool) -> tuple[int, dict[str, str]]:
     """How many files it checked, and the cause of each one that is damaged."""
     folder, log, kept = workspace.folder, Log(workspace.folder), workspace.curated_number()
-    names = version.all_imports
-    for place in (DRAWS, KEPT):
-        tables = (it.base_name for it in folder.entries(place) if it.extension == "parquet")
-        names += (f"{place}/{it}" for it in sorted(tables))
+    names = [*version.all_imports, *tables_in(folder, DRAWS), *tables_in(folder, KEPT)]
     names += [commit_name(kept, KEPT)] if kept else []
     packs = [it.name for journal in log.journals for it in journal.packs()]
     names += (*packs, *(it for journal in log.journals for it in _files(journal, thorough)))
@@ -53,6 +51,6 @@ def _files(journal: Journal, thorough: bool) -> list[str]:
     """With those that a pack, or a later number, shows to be missing."""
     packed, present = [it.last for it in journal.packs()], journal.numbers()
     if not (last := max([*packed, *present], default=0)):
-        return [it.name for it in journal.unnumbered()]
+        return [it.name for it in journal.parts()]
     unread = 0 if thorough else last - MOST_FOOTERS
     return [journal.name_of(it) for it in range(1, last + 1) if it > unread or it not in present]

@@ -13,7 +13,7 @@ from cmlmi_spark.numerics.arrow_columns import true_at
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.verdicts.log import IDENTIFIED, YES, says
 from cmlmi_spark.verdicts.standing import Verdicts
-from cmlmi_spark.workspace.tables import joined, no_rows, read_table, write_table
+from cmlmi_spark.workspace.tables import joined, no_rows, read_table, tables_in, write_table
 from cmlmi_spark.workspace.versions import unique_name
 
 PLACE = "verdicts/draws"
@@ -40,8 +40,7 @@ def store_draw(workspace: Folder, tags: pa.Table, **facts: object) -> None:
 
 
 def draw_files(workspace: Folder) -> list[str]:
-    names = (it.base_name for it in workspace.entries(PLACE))
-    return sorted(f"{PLACE}/{it}" for it in names if it[0].isdigit() and it.endswith(".parquet"))
+    return tables_in(workspace, PLACE)
 
 
 def read_draws(workspace: Folder) -> pa.Table:

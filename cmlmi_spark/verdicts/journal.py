@@ -10,6 +10,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ import pyarrow.parquet as pq
 
 from cmlmi_spark.errors import CmlmiError, DamagedFileError
 from cmlmi_spark.storage import Folder
+from cmlmi_spark.workspace.layers import layers_kept
 from cmlmi_spark.workspace.tables import (
     as_arrow,
     as_indices,
@@ -36,8 +38,8 @@ NUMBERED = re.compile(r"(\d{8,})\.parquet")
 PACK = re.compile(r"(\d{8,})-(\d{8,})-(\d+)-(\d+)\.parquet")
 NUMBER = pa.field("number", pa.int64())
 ROWS_PER_GROUP = 32_768
-FEWEST_ROWS_IN_A_PACK = 100
 MOST_ROWS_MERGED_BY_A_WRITER = 50_000
+"""A person is waiting, so larger packs are left to gc."""
 
 Where = dict[str, Sequence[Any]]
 """Columns, each with the texts or the numbers of which a row must have one."""
@@ -115,7 +117,7 @@ class Batches:
 
 
 class Journal(Batches):
-    """Format 2 did not number its files. They count until they are copied to file 1."""
+    """Until it has a file 1 it is plain Batches, and the first writer copies those into one."""
 
     @property
     def place_of_packs(self) -> str:
@@ -133,9 +135,6 @@ class Journal(Batches):
             for it in self._listed(self.place_of_packs, PACK)
         )
 
-    def unnumbered(self) -> list[Part]:
-        return super().parts()
-
     def parts(self, without: Collection[str] = ()) -> list[Part]:
         """Those that hold each number once, in order: the widest packs, and files where none is."""
         packs = self.packs()
@@ -145,7 +144,7 @@ class Journal(Batches):
         while number <= last or (last and self.workspace.exists(self.name_of(number))):
             parts.append(widest.get(number) or self._file(number))
             number = parts[-1].last + 1
-        return parts or self.unnumbered()
+        return parts or super().parts()
 
     def read(self, where: Where | None = None, columns: Sequence[str] = ()) -> pa.Table:
         """It does without a pack that is damaged, or that a writer has just replaced."""
@@ -183,19 +182,18 @@ class Journal(Batches):
         self.write(rows, self.name_of(number), only_if_absent=True)
 
     def pack(self, everything: bool = False) -> None:
-        """New files join only the packs of a like size, so that a row is seldom rewritten."""
-        kept, merged = self._numbered_parts(), list[Part]()
-        n_loose = sum(not it.name.startswith(self.place_of_packs) for it in kept)
-        if not n_loose and not (everything and len(kept) > 1):
+        """Packs merge as the layers of a table do."""
+        parts = self._numbered_parts()
+        packs = [it.rows for it in takewhile(lambda it: PACK.search(it.name), parts)]
+        if len(packs) == len(parts) and not (everything and len(parts) > 1):
             return
-        n_rows = 0
-        while kept and (n_loose or everything or _is_alike(kept[-1].rows, n_rows)):
-            merged.append(part := kept.pop())
-            n_rows += part.rows
-            n_loose -= not part.name.startswith(self.place_of_packs)
+        n_kept = layers_kept(packs, sum(it.rows for it in parts[len(packs) :]))
+        while sum(packs[n_kept:]) > MOST_ROWS_MERGED_BY_A_WRITER:
+            n_kept += 1
+        merged = parts[0 if everything else n_kept :]
         columns = [it for it in (*self.schema.names, NUMBER.name) if it != "batch"]
-        rows = self.read_files((it.name for it in reversed(merged)), columns=columns)
-        first, last = merged[-1].first, merged[0].last
+        rows = self.read_files((it.name for it in merged), columns=columns)
+        first, last = merged[0].first, merged[-1].last
         name = f"{self.place_of_packs}/{first:08d}-{last:08d}-{len(rows)}-{_stamp(rows)}.parquet"
         self.write(rows, name)
         for pack in self.packs():
@@ -248,8 +246,3 @@ def new_batch() -> int:
 
 def _stamp(rows: pa.Table) -> int:
     return pc.max(rows["stamp"]).as_py() or 0
-
-
-def _is_alike(n_packed: int, n_new: int) -> bool:
-    is_small = n_packed <= max(2 * n_new, FEWEST_ROWS_IN_A_PACK)
-    return is_small and n_packed + n_new <= MOST_ROWS_MERGED_BY_A_WRITER

@@ -94,7 +94,7 @@ class Stock:
             return np.array([ranks.get(it, len(order)) for it in table["shard"].to_pylist()], "i4")
 
         layers = {layer: ranked(table) for layer, table in self._layers.items()}
-        loose = entries_of(self._loose).sort_by("content"), ranked(self._loose)
+        loose = entries_of(self._loose), ranked(self._loose)
         source = self.folder, self.stores, self.left_out
         return Directory(*source, shards, np.array(holds), layers, *loose)
 
@@ -216,7 +216,7 @@ class Directory:
             return stand_in.places(among)
         contents = None if among is None else among.unique().drop_null()
         keys = None if contents is None else sortable(contents)
-        found = [(self._loose_near(keys), self.loose_ranks)]
+        found = [(self.loose, self.loose_ranks)]
         for layer, ranks in self.layers.items():
             try:
                 found.append((self._entries[layer].near(keys), ranks))
@@ -233,16 +233,6 @@ class Directory:
         for own, holds in zip(chosen, self.holds, strict=True):
             np.minimum.at(own, numbers[holds[ranks]], ranks[holds[ranks]])
         return Places(self.stores, self.shards, contents, chosen)
-
-    def _loose_near(self, keys: np.ndarray | None) -> pa.Table:
-        if keys is None or not len(keys):
-            return self.loose
-        start = np.searchsorted(self._loose_keys, keys.min())
-        return self.loose[start : np.searchsorted(self._loose_keys, keys.max(), "right")]
-
-    @cached_property
-    def _loose_keys(self) -> np.ndarray:
-        return sortable(self.loose["content"])
 
     @cached_property
     def _entries(self) -> dict[str, Entries]:

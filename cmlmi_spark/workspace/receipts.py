@@ -11,7 +11,9 @@ import pyarrow as pa
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.workspace.catalogue import CATALOGUE
 from cmlmi_spark.workspace.sql import Database
-from cmlmi_spark.workspace.tables import FILES_AT_ONCE, read_sound, write_table
+from cmlmi_spark.workspace.tables import FILES_AT_ONCE, read_sound, tables_in, write_table
+
+PLACE = "_receipts"
 
 
 @dataclass(frozen=True)
@@ -21,11 +23,11 @@ class Receipts:
     run: str = field(default_factory=lambda: f"{time.time_ns():016x}")
 
     def write(self, rows: pa.Table) -> None:
-        write_table(self.store, f"_receipts/{self.run}{secrets.token_hex(8)}.parquet", rows)
+        write_table(self.store, f"{PLACE}/{self.run}{secrets.token_hex(8)}.parquet", rows)
 
     def left_over(self, db: Database) -> str:
         """Other runs' newest row for each file. A damaged receipt has its files read again."""
-        names = [name for name in self._names() if self.run not in name]
+        names = [name for name in tables_in(self.store, PLACE) if self.run not in name]
         if not names:
             return db.spool(CATALOGUE, [])
         receipts = enumerate(table for _, table in read_sound(self.store, names))
@@ -40,8 +42,4 @@ class Receipts:
     def discard(self) -> None:
         # A receipt that stays is still true.
         with suppress(OSError), ThreadPoolExecutor(FILES_AT_ONCE) as pool:
-            list(pool.map(self.store.delete, self._names()))
-
-    def _names(self) -> list[str]:
-        found = (entry.base_name for entry in self.store.entries("_receipts"))
-        return sorted(f"_receipts/{name}" for name in found if name.endswith(".parquet"))
+            list(pool.map(self.store.delete, tables_in(self.store, PLACE)))

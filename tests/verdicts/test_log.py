@@ -47,11 +47,6 @@ def standing(workspace):
     return {it["image"]: it["answer"] for it in rows}
 
 
-@pytest.fixture
-def small_packs(monkeypatch):
-    monkeypatch.setattr("cmlmi_spark.verdicts.journal.FEWEST_ROWS_IN_A_PACK", 1)
-
-
 def test_a_later_answer_wins_though_the_clock_steps_back(workspace, monkeypatch):
     for clock, answer, expected in ((2**62, True, "yes"), (5, False, "no"), (1, True, "yes")):
         monkeypatch.setattr(log, "time", stand_in(time, time_ns=lambda clock=clock: clock))
@@ -60,7 +55,7 @@ def test_a_later_answer_wins_though_the_clock_steps_back(workspace, monkeypatch)
         assert standing(workspace) == {"a.jpg": expected}
 
 
-def test_readers_open_few_packs_and_no_answers_file_ever_goes(workspace, small_packs):
+def test_readers_open_few_packs_and_no_answers_file_ever_goes(workspace):
     journal = Log(workspace.folder).answers
     for number in range(1, 31):
         say(workspace, number % 5, number % 2 == 0)
@@ -70,7 +65,7 @@ def test_readers_open_few_packs_and_no_answers_file_ever_goes(workspace, small_p
 
 
 @pytest.mark.parametrize("mishap", ["all are lost", "the first is lost", "cut short", "none goes"])
-def test_packs_are_only_copies(workspace, small_packs, monkeypatch, mishap):
+def test_packs_are_only_copies(workspace, monkeypatch, mishap):
     journal = Log(workspace.folder).answers
     with monkeypatch.context() as patch:
         if mishap == "none goes":
@@ -87,7 +82,7 @@ def test_packs_are_only_copies(workspace, small_packs, monkeypatch, mishap):
     assert sum(it.rows for it in journal.parts()) == len(standing(workspace)) == 7
 
 
-def test_a_reader_finds_what_is_packed_under_it(workspace, small_packs, monkeypatch):
+def test_a_reader_finds_what_is_packed_under_it(workspace, monkeypatch):
     journal, read = Log(workspace.folder).answers, Journal.read_files
     for number in range(6):
         say(workspace, number)
