@@ -19,7 +19,7 @@ from benchmarks.index import with_tables
 from cmlmi_spark.features.patch_clusters import CLUSTERED, SHAPES, pack_shapes
 from cmlmi_spark.features.regions import box_lists
 from cmlmi_spark.features.registry import feature_store, shard_size
-from cmlmi_spark.index.file_tables import files_of
+from cmlmi_spark.index.file_tables import Pile
 from cmlmi_spark.index.manifest import SCORES, Manifest
 from cmlmi_spark.index.segments import write_segment
 from cmlmi_spark.jobs.teaching import teach_words
@@ -160,7 +160,7 @@ class PlantedCollection:
 
         manifest, segments = Manifest.from_json(base.index or {}), []
         for old in manifest.segments:
-            own = files_of(folder, manifest, old, ["image", "content"])
+            own = Pile(folder, old.tables).read(["image", "content"])
             segments.append(replace(old, joint=model, tables=()))
             write_segment(folder, segments[-1], self._scores(own, n_words), words)
         tables, stored = f"index/tables/{unique_name()}", write_labels(folder, labels)

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import compress
 
 import numpy as np
 import pyarrow.compute as pc
@@ -67,8 +66,8 @@ def _fill(store: FeatureStore, combined: Folder) -> None:
 def _copy(store: FeatureStore, stored: Directory, combined: Folder, file: str) -> None:
     with suppress(DamagedFileError):  # Its images are then extracted again.
         contents = read_table(combined, f"_shards/{file}")["content"].unique()
-        lacking = compress(store.stores, ~stored.places(contents).is_held.all(axis=1))
-        if views := [view for it in lacking for view in it.views]:
+        stores = zip(store.stores, stored.places(contents).is_held, strict=True)
+        if views := [view for it, is_held in stores if not is_held.all() for view in it.views]:
             names = contents.to_pylist()
             store.write(names, {it: _values(combined, file, it, names) for it in views})
 
