@@ -29,6 +29,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "features": {
             "extractors": ["dinov2", "siglip", *_OF_OUR_OWN],
             "siglip": "google/siglip2-base-patch16-224",
+            "siglip_int8": True,
             **_WITH_DINOV2,
         },
         "training": _WITHOUT_MIXHIER,

@@ -6,7 +6,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 
 ModelKind = Literal["cascade", "mixhier", "fused"]
 Int8 = bool | Literal["by-token"]
-"""Whether products take 8 bits, with one scale for an image's tokens or one for each token."""
+"""Whether products take 8 bits. `by-token` is true, as larger networks' stores are named."""
 
 
 class Section(BaseModel):
@@ -88,6 +88,7 @@ class FeatureSettings(Section):
     siglip: Network = Network(name="google/siglip-base-patch16-224")
     siglip_resizing: Literal["own", "bilinear", "bicubic"] = "bicubic"
     """Pinning turns `own` into the network's. The default is that of stored settings with none."""
+    siglip_int8: bool = False
 
 
 class KernelSettings(Section):

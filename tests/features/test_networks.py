@@ -300,6 +300,16 @@ def test_int8_stays_close_to_float32(dinov2, photographs):
         assert 0.95 < cosines.min() < 0.99999
 
 
+def test_siglip_in_8_bits_is_not_swamped_by_its_huge_tokens(siglip, photographs):
+    exact, rounded = (
+        extract_features(photographs, siglip.model_copy(update={"siglip_int8": int8}))
+        for int8 in (False, True)
+    )
+    assert (
+        np.linalg.norm(rounded[View("siglip", 1)] - exact[View("siglip", 1)], axis=2).max() < 0.12
+    )
+
+
 @pytest.mark.parametrize(
     ("setting", "kind", "width", "outcome"),
     [

@@ -26,7 +26,7 @@ def extract(
     if needs_torch(network, VISION):
         pixels = np.array([_pixels(network, it.image, resizing) for it in pictures])
         return [_unit(_in_torch(network, "SiglipVisionModel", pixels))[:, None]]
-    graph = Graph(network, VISION)
+    graph = Graph(network, VISION, _inputs if settings.siglip_int8 else None)
     return [_unit(np.array([graph(*_inputs(network, it.image, resizing))[0] for it in pictures]))]
 
 
