@@ -2,12 +2,13 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from cmlmi_spark.spreadsheet import write_csv
 
 if TYPE_CHECKING:
+    from cmlmi_spark.workspace.records import Records
     from cmlmi_spark.workspace.versions import Version
 
 COUNTS = ("added", "changed", "removed", "unchanged", "skipped", "extracted")
@@ -29,15 +30,25 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def print_questions(questions: Iterable[Sequence[Any]], output_format: str) -> None:
-    """Each is an image, a word and a probability. With answers, `correct` reads them back."""
-    columns = ["image", "word", "probability", "answer"]
-    rows = [(*question, None) for question in questions]
+def print_questions(
+    columns: Sequence[str],
+    questions: Sequence[Mapping[str, Any]],
+    records: "Records",
+    output_format: str,
+) -> None:
+    """With each `image`'s id and title, if it has a record. `correct` reads the answers back."""
+    found = records.of([it["image"] for it in questions])
+    shown = ["image", *(["id", "title"] if records.layers else []), *columns, "answer"]
+    rows = []
+    for question in questions:
+        record = found.get(question["image"], {})
+        facts = {**question, "id": record.get("id"), "title": records.title_of(record)}
+        rows.append([facts.get(it) for it in shown])
     if output_format == "jsonl":
         for row in rows:
-            print_json(dict(zip(columns, row, strict=True)))
+            print_json(dict(zip(shown, row, strict=True)))
     else:
-        (print_csv if output_format == "csv" else print_table)(columns, rows)
+        (print_csv if output_format == "csv" else print_table)(shown, rows)
 
 
 def _cell(value: Any) -> str:
@@ -61,7 +72,10 @@ def describe_version(version: "Version") -> str:
     if "restored" in summary:
         return f"back to version {summary['restored']}"
     if all(name in summary for name in COUNTS):
-        return ", ".join(f"{summary[name]:,} {name}" for name in COUNTS)
+        counts = [f"{summary[name]:,} {name}" for name in COUNTS]
+        if "records" in summary:
+            counts.append(f"{summary['records']:,} records updated")
+        return ", ".join(counts)
     return ", ".join(
         f"{name} {value:.3f}" if isinstance(value, float) else f"{name} {value}"
         for name, value in summary.items()

@@ -6,7 +6,6 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cmlmi_spark.errors import InputError
 from cmlmi_spark.numerics.arrow_columns import first_few, whole
 from cmlmi_spark.progress import log
 from cmlmi_spark.runners.runner import SPARK_TABLE, Runner
@@ -36,8 +35,6 @@ def given_records(runner: Runner, settings: Settings) -> pa.Table | None:
     table = None
     if source.startswith(SPARK_TABLE):
         table = runner.table(source.removeprefix(SPARK_TABLE), list).read_all()
-    elif not Folder.at(source).exists():
-        raise InputError(f"There is no file of records {source}: check its name.")
     return read_records(source, settings.labels.model_copy(update=own), table)
 
 

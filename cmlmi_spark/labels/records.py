@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,8 @@ def read_records(source: str, settings: LabelSettings, table: pa.Table | None = 
     """A file, or else a Spark `table`'s rows: the images as they were written, and then `id` and
     the other columns that it has, as text. The first has no name.
     """
+    if table is None and not Folder.at(source).exists():
+        raise InputError(f"There is no file of records {source}: check its name.")
     try:
         return _read(source, settings, table)
     except InputError as error:
@@ -145,9 +148,14 @@ def text_given(record: Mapping[str, Any], columns: Sequence[str]) -> str:
         raise InputError("A record gives each column's value, as {'title': 'A heron'} does.")
     cells = {name_key(str(name)): cell_text(value).strip() for name, value in record.items()}
     if columns and cells and cells.keys().isdisjoint(map(name_key, columns)):
-        log.warning("The model reads %s, and this record has none of those.", first_few(columns))
+        _warn_once(f"The model reads {first_few(columns)}, and a record has none of those.")
     items = (cells.get(name_key(it), "").replace(NESTED, "").split(ITEM) for it in columns)
     return "\n".join(filter(None, (BETWEEN_ITEMS.join(filter(None, it)) for it in items)))
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 def repeats_tags(texts: Sequence[str], tags: Sequence[Sequence[str]]) -> bool:

@@ -37,6 +37,7 @@ class File(NamedTuple):
     folder: Folder
     name: str
     text: str = ""
+    id: str | None = None
 
 
 class Subject(NamedTuple):

@@ -1,5 +1,6 @@
 """What a catalogue says of each image, as a base and deltas with a row for each path."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from cmlmi_spark.workspace.tables import in_schema, open_table, strings
 
 PLACE = "records"
 ID = "id"
+TITLE = re.compile(r"(?i)(.*[ ._:])?title(\[.*)?|(product.?)?name|caption")
 FIXED = [
     "image",
     # The bytes that the path last held. Null while no file has had the name.
@@ -126,6 +128,11 @@ class Records(LayeredTable):
             for image, row in found.items()
             if row["given"]
         }
+
+    def title_of(self, record: Record) -> str | None:
+        """For a person, on one line: its text, or else what a column of a usual name says."""
+        columns = self.text_columns or [it for it in self.columns if TITLE.fullmatch(it)][:1]
+        return " | ".join(" ".join(record[it].split()) for it in columns if it in record) or None
 
     def _groups_with(self, layer: Layer, images: list[str]) -> Iterator[pa.Table]:
         sought = strings(images)

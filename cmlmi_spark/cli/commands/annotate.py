@@ -19,13 +19,25 @@ COLUMNS = ["image", "word", "probability", "box", "note", "boxes"]
 @options.workspace
 @options.tag_choice
 @click.option(
+    "--records",
+    metavar="FILE",
+    help="The files' records. By default, a file of the collection has the workspace's.",
+)
+@click.option("--image-column", metavar="NAME", help="The records' column that names the image.")
+@click.option(
     "--draw",
     metavar="FOLDER",
     help="Also write each picture there, with its boxes and a heat map for each tag.",
 )
 @options.output_format
 def command(
-    paths: tuple[str, ...], location: str, draw: str | None, output_format: str, **choice: Any
+    paths: tuple[str, ...],
+    location: str,
+    records: str | None,
+    image_column: str | None,
+    draw: str | None,
+    output_format: str,
+    **choice: Any,
 ) -> None:
     """Tag files, or whole folders, with the current model.
 
@@ -36,11 +48,14 @@ def command(
     Examples:
       cmlmi annotate photo.jpg -w workspace
       cmlmi annotate inbox/ -w workspace --precision 0.8 --format jsonl
+      cmlmi annotate inbox/ -w workspace --records inbox.csv
       cmlmi annotate inbox/ -w workspace --min-probability 0.5 --draw drawn/
     """
+    from cmlmi_spark.jobs.file_records import with_records
     from cmlmi_spark.models.annotation import annotate, find_files
     from cmlmi_spark.models.model import load_model
     from cmlmi_spark.models.tagging import tag_choice, tags_as_json
+    from cmlmi_spark.settings.sections import LabelSettings
     from cmlmi_spark.words.thesaurus import Thesaurus
     from cmlmi_spark.words.vocabulary import with_words
     from cmlmi_spark.workspace.versions import Workspace
@@ -49,14 +64,18 @@ def command(
     version = workspace.current()
     folder = with_words(workspace.model_folder(version))
     model = load_model(folder, Thesaurus.of(workspace, version))
-    tagged = annotate(model, find_files(paths), tag_choice(**choice), draw)
+    reading, columns = LabelSettings(image_column=image_column), model.settings.text_columns
+    files = with_records(workspace, version, find_files(paths), columns, records, reading)
+    ids = {file.shown: file.id for file in files if file.id}
+    tagged = annotate(model, files, tag_choice(**choice), draw)
     if output_format == "jsonl":
         for image, tags in tagged:
-            print_json({"image": image, **tags_as_json(tags)})
-    elif output_format == "csv":
-        print_csv(COLUMNS, _rows(tagged))
-    else:
-        print_table(COLUMNS[:-1], (row[:-1] for row in _rows(tagged)))
+            named = {"id": ids.get(image)} if ids else {}
+            print_json({"image": image, **named, **tags_as_json(tags)})
+        return
+    shown = COLUMNS if output_format == "csv" else COLUMNS[:-1]
+    rows = (row[: len(shown)] + ([ids.get(row[0])] if ids else []) for row in _rows(tagged))
+    (print_csv if output_format == "csv" else print_table)(shown + (["id"] if ids else []), rows)
 
 
 def _rows(tagged: Iterable[tuple[str, "Tags"]]) -> Iterator[list[Any]]:

@@ -3,9 +3,7 @@
 import click
 
 from cmlmi_spark.cli import options
-from cmlmi_spark.cli.output import print_csv, print_json, print_table
-
-COLUMNS = ["image", "word", "problem", "probability", "answer"]
+from cmlmi_spark.cli.output import print_questions
 
 
 @click.command()
@@ -34,15 +32,12 @@ def command(location: str, problem: str | None, limit: int, output_format: str) 
     """
     from cmlmi_spark.evaluation.audit import read_suggestions
     from cmlmi_spark.verdicts.standing import Verdicts
+    from cmlmi_spark.workspace.records import Records
     from cmlmi_spark.workspace.versions import Workspace
 
     problems = [problem] if problem else ["missing", "wrong"]
     workspace = Workspace.at(location)
     verdicts = Verdicts.of(workspace, workspace.current())
     suggestions = read_suggestions(workspace, problems, limit, verdicts.are_answered)
-    if output_format == "jsonl":
-        for suggestion in suggestions:
-            print_json(suggestion)
-    else:
-        rows = ([suggestion[column] for column in COLUMNS] for suggestion in suggestions)
-        (print_csv if output_format == "csv" else print_table)(COLUMNS, rows)
+    records = Records.open(workspace.folder, verdicts.version.records)
+    print_questions(["word", "problem", "probability"], suggestions, records, output_format)

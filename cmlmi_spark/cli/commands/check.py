@@ -39,9 +39,12 @@ def command(location: str, precision: float, limit: int, output_format: str) -> 
     """
     from cmlmi_spark.index.reader import Index
     from cmlmi_spark.review.checking import draw
+    from cmlmi_spark.workspace.records import Records
     from cmlmi_spark.workspace.versions import Workspace
 
-    tags = draw(Index.open(Workspace.at(location)), precision, limit).to_pylist()
-    print_questions([(it["image"], it["word"], it["probability"]) for it in tags], output_format)
+    index = Index.open(Workspace.at(location))
+    tags = draw(index, precision, limit).to_pylist()
+    records = Records.open(index.workspace.folder, index.manifest.records)
+    print_questions(["word", "probability"], tags, records, output_format)
     if len(tags) < limit:
         log.info("The model has no other unanswered tag on an image that nobody has labelled.")

@@ -33,9 +33,12 @@ def command(word: tuple[str, ...], location: str, limit: int, output_format: str
     """
     from cmlmi_spark.index.reader import Index
     from cmlmi_spark.review.questions import review
+    from cmlmi_spark.workspace.records import Records
     from cmlmi_spark.workspace.versions import Workspace
 
-    questions = review(Index.open(Workspace.at(location)), " ".join(word) if word else None, limit)
-    print_questions(questions, output_format)
+    index = Index.open(Workspace.at(location))
+    questions = [it._asdict() for it in review(index, " ".join(word) if word else None, limit)]
+    records = Records.open(index.workspace.folder, index.manifest.records)
+    print_questions(["word", "probability"], questions, records, output_format)
     if len(questions) < limit:
         log.info("Every other image is answered, skipped, a near copy of another, or a test image.")
