@@ -71,6 +71,7 @@ UNREAD_FORMATS = {
 PART_NAMES = re.compile(r"_SUCCESS|part-\d.*|.*\.parquet")
 # A camera's `_DSC1.jpg` has its boxes in `_DSC1.xml`.
 NOT_DATA = re.compile(r"(^|/)(\.|_(?![^/]*\.(?i:xml)$))")
+NO_TIME = r" 00:00:00(\.0+)?Z?$|\.0+\b"
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # Any XML tag but those of a cell's own runs of text.
 MARKUP = re.compile(rb"<(?!/?(\w+:)?[rt][ >])")
@@ -457,7 +458,7 @@ def _as_shown(cell: Any) -> str:
         return str(value).zfill(len(cell.number_format))
     if isinstance(value, datetime):
         return str(value).removesuffix(" 00:00:00")
-    return cell_text(value)
+    return cell_text(float(f"{value:.15g}") if isinstance(value, float) else value)
 
 
 def _fit(row: list[str], width: int) -> list[str]:
@@ -504,9 +505,14 @@ def _column_as_text(column: pa.Array) -> pa.Array:
         rows, items = unpack(column)
         marked = pc.binary_join_element_wise(ITEM, _column_as_text(items), "")
         return pc.binary_join(pack(rows, marked, len(column)), "")
-    if pa.types.is_floating(column.type):
-        column = pc.if_else(pc.is_nan(column), None, column)
     try:
-        return column.cast(pa.string()).fill_null("")
+        text = column.cast(pa.string())
+        if pa.types.is_floating(column.type):  # pandas makes floats of ids that have gaps.
+            is_whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**63))
+            digits = pc.if_else(is_whole, column, None).cast(pa.int64()).cast(pa.string())
+            text = pc.if_else(pc.is_nan(column), None, pc.coalesce(digits, text))
+        elif pa.types.is_timestamp(column.type):
+            text = pc.replace_substring_regex(text, NO_TIME, "")
+        return text.fill_null("")
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return pa.repeat(NESTED, len(column))
