@@ -5,6 +5,8 @@ to each executor, and it can be saved, as rows, on any file system that Spark ca
 """
 
 import atexit
+import json
+import posixpath
 import shutil
 import tempfile
 import uuid
@@ -12,36 +14,47 @@ import zipfile
 from functools import cache, lru_cache, partial
 from pathlib import Path
 
-import pyarrow.parquet as pq
 from pyarrow import fs
 from pyspark.sql import DataFrame, SparkSession
 
-from cmlmi_spark.models.model import Model, load_model
+from cmlmi_spark.models.model import Model, load_model, model_parts
 from cmlmi_spark.storage import Folder
+from cmlmi_spark.storage.local import locked
+from cmlmi_spark.words.thesaurus import Thesaurus
+from cmlmi_spark.workspace.versions import Version, Workspace
 
 CHUNK_BYTES = 2**22
+VERSION, TAGGING = "version.json", ("model", "thesaurus", "renames")
+OF_THE_COLLECTION = ("audit.parquet", "evaluation.json")
+"""They name images, and tagging needs neither."""
 
 
-def pack(model: Folder) -> Path:
-    archive = _new_path()
+def pack(folder: Folder, version: Version | None = None) -> Path:
+    """A model's own folder, or else a workspace's parts that tag as this version does."""
+    archive, parts = _new_path(), [""]
     with zipfile.ZipFile(archive, "w") as packed:
-        for entry in model.entries(recursive=True):
-            if entry.type == fs.FileType.File:
-                name = entry.path.removeprefix(f"{model.path()}/")
-                with model.open(name) as file, packed.open(name, "w", force_zip64=True) as copy:
-                    shutil.copyfileobj(file, copy, CHUNK_BYTES)
+        if version:
+            parts = [*model_parts(Workspace(folder).model_folder(version)), version.thesaurus or ""]
+            parts = list(filter(None, parts))
+            packed.writestr(VERSION, json.dumps({it: getattr(version, it) for it in TAGGING}))
+        for name in (name for part in parts for name in _files_in(folder, part)):
+            with folder.open(name) as file, packed.open(name, "w", force_zip64=True) as copy:
+                shutil.copyfileobj(file, copy, CHUNK_BYTES)
     return archive
 
 
-def read_words(archive: Path) -> tuple[str, ...]:
-    with zipfile.ZipFile(archive) as packed, packed.open("words.parquet") as file:
-        return tuple(pq.ParquetFile(file).read(["word"], use_threads=False)["word"].to_pylist())
+def _files_in(folder: Folder, part: str) -> list[str]:
+    if folder.info(part).type != fs.FileType.Directory:
+        return [part]
+    names = (it.name for it in folder.scan(part, recursive=True))
+    return [posixpath.join(part, name) for name in names if name not in OF_THE_COLLECTION]
 
 
 def unpacked_model(archive: Path) -> Model:
-    if not (folder := archive.with_suffix("")).exists():
-        shutil.unpack_archive(archive, folder)
-    return load_model(Folder.at(folder))
+    with locked(archive):  # A CrossValidator's threads share it.
+        if not (folder := archive.with_suffix("")).exists():
+            shutil.unpack_archive(archive, folder)
+    return _model_in(Folder.at(folder))
 
 
 @lru_cache(maxsize=4)
@@ -49,7 +62,14 @@ def shipped_model(name: str) -> Model:
     """In a task, by the name of an archive that the session has shipped."""
     from pyspark import SparkFiles
 
-    return load_model(Folder.at(SparkFiles.get(name)))
+    return _model_in(Folder.at(SparkFiles.get(name)))
+
+
+def _model_in(folder: Folder) -> Model:
+    if not folder.exists(VERSION):
+        return load_model(folder)
+    workspace, version = Workspace(folder), Version(**folder.read_json(VERSION))
+    return load_model(workspace.model_folder(version), Thesaurus.of(workspace, version))
 
 
 def upload(spark: SparkSession, archive: Path, location: str) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
@@ -26,7 +26,14 @@ from cmlmi_spark.progress import log
 from cmlmi_spark.settings import Settings, load_settings
 from cmlmi_spark.spark.ml_archive import pack
 from cmlmi_spark.spark.ml_model import TagModel
-from cmlmi_spark.spark.ml_params import ParamsWriter, TagParams, accessors, find_column, param
+from cmlmi_spark.spark.ml_params import (
+    ParamsWriter,
+    TagParams,
+    accessors,
+    find_column,
+    param,
+    records_column,
+)
 from cmlmi_spark.spark.ml_tasks import EXTRACTED, extract_rows
 from cmlmi_spark.spark.runner import SparkRunner
 from cmlmi_spark.spark.session import kind_of
@@ -48,6 +55,9 @@ class TagEstimator(Estimator[TagModel], TagParams, HasLabelCol, DefaultParamsRea
     __module__ = "cmlmi_spark"
     _input_kwargs: dict[str, Any]
 
+    textCols: Param[list[str] | None] = param(
+        "textCols", "columns of text to learn from too", TypeConverters.toListString, None
+    )
     preset: Param[str | None] = param(
         "preset", "classic, paper, deep or best, as in --preset", TypeConverters.toString, None
     )
@@ -62,6 +72,7 @@ class TagEstimator(Estimator[TagModel], TagParams, HasLabelCol, DefaultParamsRea
     )
 
     setLabelCol = accessors(HasLabelCol.labelCol)[1]
+    getTextCols, setTextCols = accessors(textCols)
     getPreset, setPreset = accessors(preset)
     getSettings, setSettings = accessors(settings)
     getWorkDir, setWorkDir = accessors(workDir)
@@ -73,6 +84,7 @@ class TagEstimator(Estimator[TagModel], TagParams, HasLabelCol, DefaultParamsRea
         inputCol: str = "image",
         labelCol: str = "tags",
         predictionCol: str = "prediction",
+        textCols: Sequence[str] | None = None,
         preset: str | None = None,
         settings: Mapping[str, Any] | None = None,
         workDir: str | os.PathLike[str] | None = None,
@@ -82,7 +94,7 @@ class TagEstimator(Estimator[TagModel], TagParams, HasLabelCol, DefaultParamsRea
         rank: Rank = "likely",
     ) -> None:
         super().__init__()
-        self._setDefault(labelCol="tags", preset="deep", settings=None, workDir=None)
+        self._setDefault(labelCol="tags", textCols=None, preset="deep", settings=None, workDir=None)
         self._set(**self._input_kwargs)
 
     def setParams(self, **params: Any) -> Self:
@@ -96,7 +108,8 @@ class TagEstimator(Estimator[TagModel], TagParams, HasLabelCol, DefaultParamsRea
         # What the model would refuse should fail now, not after the training.
         self._choice()
         self._output(dataset)
-        rows, settings = self._tagged_rows(dataset), self._settings()
+        settings = self._settings()
+        rows = self._tagged_rows(dataset, settings.training.text_columns)
         with _scratch(dataset.sparkSession, self.getWorkDir()) as scratch:
             labels, target = _extract(rows, scratch, settings), scratch.child("model")
             train_model(SparkRunner(dataset.sparkSession), scratch, labels, settings, target)
@@ -107,10 +120,12 @@ class TagEstimator(Estimator[TagModel], TagParams, HasLabelCol, DefaultParamsRea
         # Spark saves a stage's defaults with it: one saved with no default preset means classic.
         saved = None if self._defaultParamMap[self.preset] else {"preset": "classic"}
         chosen = (self.getSettings() or {}) | ({"preset": named} if named else {})
+        if columns := self.getTextCols():
+            chosen["training"] = {**chosen.get("training", {}), "text_columns": columns}
         settings = load_settings(None, chosen, saved)
         return settings.model_copy(update={"features": pinned(settings.features)})
 
-    def _tagged_rows(self, dataset: DataFrame) -> DataFrame:
+    def _tagged_rows(self, dataset: DataFrame, text_columns: Sequence[str]) -> DataFrame:
         column, kind = find_column(dataset, self.labelCol.name, self.getLabelCol())
         if kind.simpleString() != "array<string>":
             raise InputError(
@@ -118,7 +133,11 @@ class TagEstimator(Estimator[TagModel], TagParams, HasLabelCol, DefaultParamsRea
                 "array<string>, which pyspark.sql.functions.split makes from text."
             )
         tags = functions.filter(column, lambda tag: tag.rlike(r"(?U)\S"))
-        rows = dataset.select(self._images(dataset).alias("image"), tags.alias("tags"))
+        rows = dataset.select(
+            self._images(dataset).alias("image"),
+            tags.alias("tags"),
+            records_column(dataset, text_columns).alias("record"),
+        )
         return rows.where("image IS NOT NULL AND size(tags) > 0")
 
 
@@ -143,12 +162,12 @@ def _scratch(spark: SparkSession, work_dir: str | None) -> Iterator[Folder]:
 
 
 def _extract(rows: DataFrame, scratch: Folder, settings: Settings) -> pa.Table:
-    """Tasks store the features. The driver gets only each image's path, digest and tags."""
+    """Tasks store the features. The driver gets only each image's path, digest, tags and text."""
     store, directory = feature_store(scratch, settings.features), os.getcwd()
 
     def extract(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         with task_resources():
-            yield from extract_rows(store, settings.features, directory, batches)
+            yield from extract_rows(store, settings, directory, batches)
 
     with tracked(rows.sparkSession, "Extracting"):
         collected = rows.mapInArrow(extract, from_arrow_schema(EXTRACTED)).collect()
@@ -163,7 +182,8 @@ def _extract(rows: DataFrame, scratch: Folder, settings: Settings) -> pa.Table:
         log.warning("Skipped %d unreadable images (%s)", len(skipped), skipped[0].as_py())
     tags = readable["tags"].to_pylist()
     labels = labels_from_keywords(readable["content"], tags, settings.labels)
-    # The folds follow the order of paths.
-    named = readable.sort_by("image")
-    names = named["image"].take(pc.index_in(labels["image"], named["content"]))
-    return with_column(labels, "image", names).append_column("content", labels["image"])
+    # The folds follow the order of paths. Of copies, one with text speaks for all.
+    named = readable.sort_by([("text", "descending"), ("image", "ascending")])
+    chosen = named.take(pc.index_in(labels["image"], named["content"]))
+    labels = with_column(labels, "image", chosen["image"])
+    return labels.append_column("content", chosen["content"]).append_column("text", chosen["text"])

@@ -21,12 +21,16 @@ from pyspark.sql.functions import pandas_udf
 from pyspark.sql.pandas.types import from_arrow_type
 
 from cmlmi_spark.errors import InputError
+from cmlmi_spark.export.exporting import kept_from_gc
 from cmlmi_spark.models.tagging import report_abstentions
 from cmlmi_spark.spark import SPARK_VERSION, ml_archive
-from cmlmi_spark.spark.ml_params import ParamsWriter, TagParams
+from cmlmi_spark.spark.ml_params import ParamsWriter, TagParams, records_column
 from cmlmi_spark.spark.ml_tasks import TAGS, tag_column
 from cmlmi_spark.spark.session import kind_of
 from cmlmi_spark.spark.tasks import task_resources
+from cmlmi_spark.storage import Folder
+from cmlmi_spark.words.vocabulary import with_words
+from cmlmi_spark.workspace.versions import Workspace
 
 FORMAT = 2
 """Format 1 held the archive as a file, which Spark Connect cannot write."""
@@ -35,7 +39,7 @@ FORMAT = 2
 class TagModel(Model, TagParams, MLReadable["TagModel"], MLWritable):
     """Adds a column of tags, which is null where the image cannot be read.
 
-    It comes from `TagEstimator.fit` or `TagModel.load`.
+    It comes from `TagEstimator.fit`, `TagModel.from_workspace` or `TagModel.load`.
     """
 
     # Saved pipelines name their stages' classes, so they must get the name that will last.
@@ -45,10 +49,19 @@ class TagModel(Model, TagParams, MLReadable["TagModel"], MLWritable):
         super().__init__()
         self._archive = _archive
 
+    @classmethod
+    def from_workspace(cls, workspace: str | os.PathLike[str]) -> "TagModel":
+        """A copy of its current model, with the corrections, taught words and thesaurus."""
+        opened = Workspace(Folder.at(workspace))
+        with kept_from_gc(opened):
+            version = opened.current()
+            with_words(opened.model_folder(version))
+            return cls(ml_archive.pack(opened.folder, version))
+
     @property
     def words(self) -> tuple[str, ...]:
-        """The words that it can give, commonest first."""
-        return ml_archive.read_words(self._archive)
+        """The words that it can give, in the order of `Tagger.words`."""
+        return tuple(ml_archive.unpacked_model(self._archive).hierarchy.columns)
 
     def write(self) -> MLWriter:
         return _Writer(self)
@@ -59,19 +72,22 @@ class TagModel(Model, TagParams, MLReadable["TagModel"], MLWritable):
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         images, choice, output = self._images(dataset), self._choice(), self._output(dataset)
+        model = ml_archive.unpacked_model(self._archive)
+        records = records_column(dataset, model.settings.text_columns)
+        report_abstentions(model, choice)
         kind_of(dataset.sparkSession).ship(dataset.sparkSession, self._archive)
-        if choice.precision is not None:
-            report_abstentions(ml_archive.unpacked_model(self._archive), choice)
         name, directory = self._archive.name, os.getcwd()
 
-        def tag(images: pd.Series) -> pd.Series:
+        def tag(images: pd.Series, records: pd.Series) -> pd.Series:
             with task_resources():
-                tags = tag_column(ml_archive.shipped_model(name), choice, directory, images)
+                tags = tag_column(
+                    ml_archive.shipped_model(name), choice, directory, images, records
+                )
             return pd.Series(tags, dtype=object)
 
         # PySpark's stubs ask for a function type, and PySpark warns when it is given one.
         udf = pandas_udf(tag, from_arrow_type(TAGS))  # type: ignore[call-overload]
-        return dataset.withColumn(output, udf(images))
+        return dataset.withColumn(output, udf(images, records))
 
 
 class _Writer(ParamsWriter):

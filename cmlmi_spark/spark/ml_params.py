@@ -1,13 +1,13 @@
 """The Params that the pyspark.ml estimator hands on to its model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from pyspark.errors import AnalysisException
 from pyspark.ml.param import Param, Params, TypeConverters
 from pyspark.ml.param.shared import HasInputCol, HasPredictionCol
 from pyspark.ml.util import DefaultParamsWriter
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, functions
 from pyspark.sql.types import BinaryType, DataType, StringType
 
 from cmlmi_spark.errors import InputError
@@ -88,6 +88,17 @@ class TagParams(HasInputCol, HasPredictionCol):
         if name.lower() in map(str.lower, dataset.columns):
             raise InputError(f"There is a column {name!r} already: set predictionCol to another.")
         return name
+
+
+def records_column(dataset: DataFrame, columns: Sequence[str]) -> Column:
+    """Each row's cells of these columns, as a JSON object."""
+    if lacking := [it for it in columns if it.lower() not in map(str.lower, dataset.columns)]:
+        raise InputError(
+            f"The model reads text from a column {lacking[0]!r}, which is not among "
+            f"{', '.join(dataset.columns)}. For images with no text, add it with empty strings."
+        )
+    cells = [dataset[f"`{it.replace('`', '``')}`"].alias(it) for it in columns]
+    return functions.to_json(functions.struct(*cells)) if cells else functions.lit("{}")
 
 
 def find_column(dataset: DataFrame, setting: str, name: str) -> tuple[Column, DataType]:

@@ -1,15 +1,20 @@
-"""The JSON API. Its routes and keys are public: add to them, but keep them."""
+"""The JSON API, which openapi.yaml describes. Its routes and keys are public: add to them, but keep them."""
 
 from itertools import chain
 from typing import Any
 
-from flask import Blueprint, g, request
+from flask import Blueprint, Response, g, request, send_file
+from pydantic import validate_call
 
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.export.json_records import as_json
 from cmlmi_spark.index.query_repair import words_meant
+from cmlmi_spark.labels.columns import name_key
+from cmlmi_spark.labels.records import text_given
+from cmlmi_spark.models.tagging import tag_choice, tags_as_json
 from cmlmi_spark.review.questions import review
 from cmlmi_spark.web.access import require_person, sessions
+from cmlmi_spark.web.bodies import as_input_error
 from cmlmi_spark.web.live_index import in_turn
 from cmlmi_spark.web.parameters import (
     Search,
@@ -20,11 +25,13 @@ from cmlmi_spark.web.parameters import (
     uploads,
     whole_number,
 )
-from cmlmi_spark.web.uploads import LARGEST_UPLOAD
+from cmlmi_spark.web.uploads import LARGEST_UPLOAD, current_model, tag_upload
 from cmlmi_spark.words.spelling import typed_word
 
 MOST_RESULTS = 1000
+CHOICE = {"top": None, "min_probability": 0, "precision": None, "rank": "likely"}
 
+_tag_choice = validate_call(tag_choice)  # It reads numbers from texts.
 api = Blueprint("api", __name__, url_prefix="/api")
 
 
@@ -44,6 +51,31 @@ def upload() -> dict[str, Any]:
     """The body is an image file. Nothing is stored, so this needs no --edit."""
     request.max_content_length = LARGEST_UPLOAD
     return _versioned(picture=uploads().add(current_index(), request.stream))
+
+
+@api.post("/tag")
+def tag() -> dict[str, Any]:
+    """The body is an image file, or a form with one. Nothing is stored."""
+    request.max_content_length = LARGEST_UPLOAD
+    model, cells = current_model(current_index()), request.args.copy()
+    if request.mimetype == "multipart/form-data":
+        if len(files := [file for _, file in request.files.items(multi=True)]) != 1:
+            raise InputError("The form needs one file, as with curl -F image=@photo.jpg.")
+        name, file = files[0].filename or "", files[0].stream
+        cells.update(request.form)
+    else:
+        name, file = "", request.stream
+    columns = model.settings.text_columns
+    record = {it: cells.poplist(it) for it in list(cells) if name_key(it) in map(name_key, columns)}
+    with as_input_error():
+        choice = _tag_choice(**{it: cells.pop(it, usual) for it, usual in CHOICE.items()})
+    tags = tag_upload(model, name, file, text_given(record, columns), choice)
+    return _versioned(image=name, **tags_as_json(tags), ignored=sorted(cells.keys() - {"token"}))
+
+
+@api.get("/openapi.yaml")
+def description() -> Response:
+    return send_file("openapi.yaml", "application/yaml")
 
 
 @api.get("/questions")

@@ -1,6 +1,7 @@
-"""Searching by what is not in the index: an uploaded picture, or a sentence."""
+"""What is not in the index: an uploaded picture to tag or to search by, or a sentence."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -9,7 +10,13 @@ from flask import abort
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.images.decoding import UnreadableImage
 from cmlmi_spark.index.reader import Index
+from cmlmi_spark.models.annotation import Subject, tag_each
+from cmlmi_spark.models.model import Model, load_model
+from cmlmi_spark.models.tagging import TagChoice, Tags
+from cmlmi_spark.storage import Folder
 from cmlmi_spark.web.thumbnails import PIXELS, as_thumbnail
+from cmlmi_spark.words.thesaurus import Thesaurus
+from cmlmi_spark.words.vocabulary import with_words
 from cmlmi_spark.workspace.feature_store import content_digest
 
 LARGEST_UPLOAD = 50 * 10**6
@@ -57,6 +64,26 @@ class Uploads:
         if len(self._kept) > UPLOADS_KEPT:
             del self._kept[next(iter(self._kept))]
         return key
+
+
+def current_model(index: Index) -> Model:
+    """As for `annotate`: after a training, it is newer than the one that scored the index."""
+    workspace, version = index.workspace, index.version
+    return _model(workspace.model_folder(version), Thesaurus.of(workspace, version))
+
+
+@lru_cache(maxsize=1)
+def _model(folder: Folder, thesaurus: Thesaurus) -> Model:
+    return load_model(with_words(folder), thesaurus)
+
+
+def tag_upload(model: Model, name: str, file: IO[bytes], text: str, choice: TagChoice) -> Tags:
+    [tagged] = _describer.submit(
+        list, tag_each(model, [Subject(name, file.read, text)], choice)
+    ).result()
+    if isinstance(tagged.tags, UnreadableImage):
+        raise InputError(f"This file cannot be used: {tagged.tags}.")
+    return tagged.tags
 
 
 def toward_text(index: Index, text: str) -> np.ndarray:

@@ -9,7 +9,7 @@ import pytest
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.feature import SQLTransformer
 
-from cmlmi_spark import InputError, TagEstimator, Tagger, TagModel
+from cmlmi_spark import Curator, InputError, TagEstimator, Tagger, TagModel
 from tests.api.swatches import COLOURS, SETTINGS
 
 
@@ -58,6 +58,45 @@ def test_learns_the_model_that_the_commands_learn(model, photos, workspace):
         for tag in tagger.tag(row.image, top=2):
             assert given[tag.word].probability == pytest.approx(tag.probability, abs=1e-4)
             assert (tuple(given[tag.word].box), given[tag.word].examples) == tag[2:]
+
+
+def test_a_workspaces_own_model_is_copied_with_all_that_it_was_taught(photos, workspace, tmp_path):
+    curator = Curator(copy := shutil.copytree(workspace, tmp_path / "workspace"))
+    curator.teach("crimson", ["0000.jpg", "0006.jpg", "0012.jpg"], without=["0001.jpg"])
+    curator.teach("green", ["0002.jpg", "0008.jpg"])
+    (tmp_path / "words.csv").write_text("word,broader\nred,warm")
+    curator.set_thesaurus(tmp_path / "words.csv")
+    curator.rename("blue", "azure")
+    model, tagger, sample = (
+        TagModel.from_workspace(copy).setTop("all"),
+        Tagger(copy),
+        photos.limit(3),
+    )
+    expected = [
+        {it.word: it.probability for it in tagger.tag(row.image, top="all")}
+        for row in sample.collect()
+    ]
+    shutil.rmtree(copy)
+    assert set(model.words) == {"red", "green", "azure", "crimson", "warm"}
+    for tags, probabilities in zip(predictions(model.transform(sample)), expected, strict=True):
+        assert {it.word: it.probability for it in tags} == pytest.approx(probabilities, abs=1e-4)
+
+
+@pytest.mark.slow
+def test_a_word_that_only_the_text_tells_is_learned_from_a_column(spark, swatches):
+    rows = [
+        (path, [*tags, *["gift"] * (n % 5 < 2)], "A donation" if n % 5 < 2 else "Bought at auction")
+        for n, (path, tags) in enumerate(swatches.rows)
+    ]
+    frame = spark.createDataFrame(rows, "image string, tags array<string>, `dc.title` string")
+    model = TagEstimator(textCols=["dc.title"], settings=SETTINGS, top="all").fit(frame)
+    titles = [(rows[0][0], it) for it in ("Donation", "Bought at auction", None)]
+    tagged = predictions(model.transform(spark.createDataFrame(titles, ["image", "DC.Title"])))
+    given, bought, unknown = ({it.word: it.probability for it in tags}["gift"] for tags in tagged)
+    assert given > 0.5 > bought
+    assert given > unknown > bought
+    with pytest.raises(InputError, match=r"a column 'dc\.title'"):
+        model.transform(frame.select("image"))
 
 
 def test_fitting_leaves_no_scratch_files(model, work_dir):

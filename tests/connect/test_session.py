@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 from pyspark.ml import Pipeline, PipelineModel
 
-from cmlmi_spark import Indexer, TagEstimator, TagModel
+from cmlmi_spark import Indexer, TagEstimator, Tagger, TagModel
 from cmlmi_spark.errors import CmlmiError, InputError
 from cmlmi_spark.spark import tasks
 from cmlmi_spark.spark.runner import SparkRunner
@@ -59,6 +59,13 @@ def test_a_pipeline_is_fitted_saved_and_loaded(spark, scenes, tmp_path):
     assert TagModel.load(place).words == fitted.stages[0].words
     estimator.write().overwrite().save(place)
     assert TagEstimator.load(place).getSettings() == settings
+
+
+def test_a_workspaces_model_tags_as_its_tagger_does(spark, scenes):
+    image, model = str(min(scenes.glob("images/*"))), TagModel.from_workspace(scenes / "classic")
+    [row] = model.transform(spark.createDataFrame([(image,)], "image string")).collect()
+    expected = {it.word: it.probability for it in Tagger(scenes / "classic").tag(image)}
+    assert {it.word: it.probability for it in row.prediction} == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("saved", ["pipeline", "pipeline-2"])
