@@ -1,4 +1,4 @@
-"""The JSON API, which openapi.yaml describes. Its routes and keys are public: add to them, but keep them."""
+"""The JSON API of openapi.yaml. Its routes and keys are public: add to them, but keep them."""
 
 from itertools import chain
 from typing import Any

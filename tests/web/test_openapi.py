@@ -11,6 +11,7 @@ from tests.export.shelf import picture
 from tests.web.visitor import Visitor, raise_alerts
 
 QUESTION = {"image": "lake.jpg", "word": "tiger"}
+OVERRULING = {"image": "zoo/tiger.jpg", "word": "tiger", "answer": "no"}
 CALLS = [
     ("GET /api/search", {"q": "tiger", "limit": 2}, 200),
     ("GET /api/search", {"q": "tigr"}, 400),
@@ -25,7 +26,7 @@ CALLS = [
     ("POST /api/session", None, 200),
     ("DELETE /api/session", None, 200),
     ("POST /api/answers", {"answers": [QUESTION | {"answer": "yes"}]}, 200),
-    ("POST /api/answers", {"answers": [{"image": "zoo/tiger.jpg", "word": "tiger", "answer": "no"}]}, 200),
+    ("POST /api/answers", {"answers": [OVERRULING]}, 200),
     ("POST /api/standing", {"questions": [QUESTION]}, 200),
     ("POST /api/skips", {"questions": [QUESTION]}, 200),
     ("GET /api/learning", {}, 200),
@@ -33,7 +34,7 @@ CALLS = [
     ("POST /api/rename", {"word": "tiger", "to": "sky"}, 409),
     ("POST /api/rename", {"word": "tiger", "to": "cat", "merge": False}, 200),
     ("POST /api/rename/undo", {"word": "cat"}, 200),
-]  # fmt: skip
+]
 WITH_A_MODEL = [
     ("GET /api/questions", {"word": "grass", "limit": 2}, 200),
     ("POST /api/check", {"precision": 0.8, "limit": 2}, 200),
