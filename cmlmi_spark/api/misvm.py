@@ -12,7 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from cmlmi_spark.numerics.kernels import gaussian, squared_distances, whitening
-from cmlmi_spark.numerics.misvm import Bags, fit_misvm
+from cmlmi_spark.numerics.misvm import Bags, fit_misvms
 
 INSTANCES_AT_ONCE = 4096
 
@@ -133,7 +133,7 @@ class MISVM(ClassifierMixin, BaseEstimator):
         # The paper gives a negative bag one slack, not one for each instance, so they share its
         # cost. A balance of 1 then gives each class a total of C * n_bags / 2.
         cost = self.C * len(sizes) / 2 / max(is_positive.sum(), sizes[~is_positive].sum())
-        weights = fit_misvm(bags, np.where(is_positive, 1, -1), cost, 1.0, self.max_iter)
+        [weights] = fit_misvms(bags, np.where([is_positive], 1, -1), cost, 1.0, self.max_iter)
         return weights[:-1], float(weights[-1] * constant)
 
     def _instance_scores(self, X: Iterable[ArrayLike]) -> list[np.ndarray]:

@@ -88,8 +88,8 @@ def _found(located: Iterable[tuple[np.ndarray, RegionScores]]) -> Iterator[Found
 
 def in_range(scores: np.ndarray) -> np.ndarray:
     """Each row from 0 to 1. An even row is all 1: the word is about the whole scene."""
-    gaps = scores.max(axis=1, keepdims=True) - scores
-    return 1 - gaps / np.maximum(gaps.max(axis=1, keepdims=True), 1e-6)
+    gaps = scores.max(axis=-1, keepdims=True) - scores
+    return 1 - gaps / np.maximum(gaps.max(axis=-1, keepdims=True), 1e-6)
 
 
 def smoothing(features: np.ndarray, shapes: np.ndarray) -> np.ndarray:

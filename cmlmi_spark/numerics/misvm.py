@@ -1,11 +1,14 @@
-"""MI-SVM (Andrews, Tsochantaridis and Hofmann): a bag is as positive as its best instance."""
+"""MI-SVM (Andrews, Tsochantaridis and Hofmann): a bag is as positive as its best instance.
+
+Reading the instances is most of the work, so several fits go in step and share each reading.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 import scipy
 
-from cmlmi_spark.numerics.svm import LINEAR_TOLERANCE, class_costs, solve_linear_svm
+from cmlmi_spark.numerics.svm import LINEAR_TOLERANCE, class_costs, score_rows, solve_linear_svm
 
 NEAR_THE_MARGIN = -1.15
 """Few negatives score higher, and no other has a say in the solution."""
@@ -14,74 +17,155 @@ NEAR_THE_MARGIN = -1.15
 @dataclass(frozen=True)
 class Bags:
     points: np.ndarray
-    """(n_instances + n_bags, n_dimensions): the instances, bag by bag, and then each bag's mean."""
+    """(n_points, n_dimensions), which are read where they lie. Some may be in no bag."""
     members: np.ndarray
     """(n_bags, largest bag) rows of `points`; a smaller bag repeats its last."""
 
     @classmethod
     def of(cls, instances: np.ndarray, sizes: np.ndarray) -> "Bags":
-        room = np.empty((len(sizes), instances.shape[1]), np.float32)
-        return cls.in_place(np.vstack([instances, room], dtype=np.float32), sizes)
-
-    @classmethod
-    def in_place(cls, points: np.ndarray, sizes: np.ndarray) -> "Bags":
-        """From instances that are followed by room for the means."""
-        ends = np.cumsum(sizes)
-        shares = np.repeat(1 / sizes, sizes).astype(np.float32)
-        averages = scipy.sparse.csr_array((shares, np.arange(ends[-1]), np.append(0, ends)))
-        points[ends[-1] :] = averages @ points[: ends[-1]]
+        """From instances that come bag by bag."""
         places = np.minimum(np.arange(sizes.max()), sizes[:, None] - 1)
-        return cls(points, (ends - sizes)[:, None] + places)
+        return cls(
+            np.ascontiguousarray(instances, "f4"), (np.cumsum(sizes) - sizes)[:, None] + places
+        )
 
-    def narrow(self, bag: int, instances: np.ndarray) -> None:
+    @property
+    def is_distinct(self) -> np.ndarray:
+        """Which of `members` are no repeats."""
+        return np.diff(self.members, axis=1, prepend=-1) != 0
+
+    def take(self, bags: np.ndarray) -> "Bags":
+        return Bags(self.points, self.members[bags])
+
+    def narrow(self, bag: int, places: np.ndarray) -> None:
         """Leave a bag only some of its instances, among which its witness is known to be."""
-        rows = self.members[bag, instances]
-        self.members[bag] = np.resize(rows, self.members.shape[1])
-        self.points[bag - len(self.members)] = self.points[rows].mean(axis=0)
+        rows = self.members[bag, places]
+        self.members[bag], self.members[bag, : len(rows)] = rows[-1], rows
+
+    def means(self) -> np.ndarray:
+        sizes, rows = self.is_distinct.sum(axis=1), self.members[self.is_distinct]
+        shares = np.repeat(1 / sizes, sizes).astype(np.float32), rows, np.append(0, sizes.cumsum())
+        return scipy.sparse.csr_array(shares, (len(sizes), len(self.points))) @ self.points
+
+    def scores(self, weights: np.ndarray) -> np.ndarray:
+        """(n_fits, n_bags, largest bag). weights: (n_fits, n_dimensions)"""
+        scores = score_rows(self.points, self.members.ravel(), weights)
+        return scores.reshape(len(weights), *self.members.shape)
 
 
-def fit_misvm(
+def fit_misvms(
     bags: Bags,
     labels: np.ndarray,
     cost: float,
     balance: float,
     max_rounds: int,
-    start: np.ndarray | None = None,
+    guides: np.ndarray | None = None,
 ) -> np.ndarray:
     """Fit, choose each positive bag's witness anew, and repeat until no witness changes.
 
-    Reading every negative is most of a fit's time, so after the first, fits take only those near
-    the margin. The others are checked when the witnesses have settled, and join in if they must.
+    A fit takes only the negatives near its margin. The others are checked after its first round,
+    and whenever its witnesses have settled, and join in if they must.
 
-    labels: (n_bags,) of 1, -1, and 0 for bags that take no part. Returns the weights.
-    start: (n_bags,) the first witnesses, as rows of the points. Without it, the bags' means.
+    labels: (n_fits, n_bags) of 1, -1, and 0 for the bags that take no part in a fit.
+    guides: weights that choose each bag's first instance. Without them, an SVM of the positive
+    bags' means does. Those and the result are (n_fits, n_dimensions).
     """
-    positive = np.flatnonzero(labels > 0)
-    candidates = bags.members[positive]
-    distinct, places = np.unique(candidates, return_inverse=True)
-    candidate_points = bags.points[distinct]
-    first = len(bags.points) - len(labels) + positive if start is None else start[positive]
-    rows = np.concatenate([first, np.flatnonzero(np.bincount(bags.members[labels < 0].ravel()))])
-    signs = np.where(np.arange(len(rows)) < len(positive), 1, -1).astype(np.float32)
-    costs, alphas = class_costs(signs, cost, balance), np.zeros_like(signs)
-    is_taken, n_rounds = np.ones(len(rows), bool), 0
-    while True:
-        own = alphas[is_taken]
-        weights = solve_linear_svm(
-            bags.points, rows[is_taken], signs[is_taken], costs[is_taken], own
+    is_positive = (labels > 0).any(axis=0)
+    positives, negatives = bags.take(is_positive), bags.take(~is_positive)
+    fits = [
+        _Fit(positives, negatives, it[is_positive] > 0, it[~is_positive] < 0, cost, balance)
+        for it in labels
+    ]
+    if guides is None:
+        means = positives.means()
+        guides = np.array([fit.svm_of_means(means) for fit in fits])
+    for fit, *scores in zip(fits, positives.scores(guides), negatives.scores(guides), strict=True):
+        fit.start(*scores)
+
+    def scored(some: Bags, chosen: list[_Fit]) -> "zip[tuple[_Fit, np.ndarray]]":
+        return zip(chosen, some.scores(np.array([it.weights for it in chosen])), strict=True)
+
+    for fit in fits:
+        fit.solve()
+    for fit, scores in scored(negatives, fits):
+        fit.admit(scores)
+    unchecked = fits
+    while moving := unchecked:
+        while moving:
+            for fit in moving:
+                fit.solve()
+            moving = [it for it, new in scored(positives, moving) if it.reselect(new, max_rounds)]
+        unchecked = [it for it, new in scored(negatives, unchecked) if it.admit(new)]
+    return np.array([fit.weights for fit in fits])
+
+
+class _Fit:
+    """The instances that one SVM takes just now, and its solution for them."""
+
+    weights: np.ndarray
+
+    def __init__(
+        self,
+        positives: Bags,
+        negatives: Bags,
+        sees_positive: np.ndarray,
+        sees_negative: np.ndarray,
+        cost: float,
+        balance: float,
+    ) -> None:
+        self._points, self._n_rounds = positives.points, 0
+        self._sees_positive, self._sees_negative = sees_positive, sees_negative
+        self._candidates = positives.members[sees_positive]
+        self._is_negative = negatives.is_distinct & sees_negative[:, None]
+        self._n_positive = len(self._candidates)
+        self._rows = np.append(self._candidates[:, 0], negatives.members[self._is_negative])
+        self._signs = np.where(np.arange(len(self._rows)) < self._n_positive, 1, -1).astype("f4")
+        self._costs = class_costs(self._signs, cost, balance)
+        self._alphas, self._taken = np.zeros_like(self._signs), np.arange(len(self._rows))
+
+    def svm_of_means(self, means: np.ndarray) -> np.ndarray:
+        negatives = self._points[self._rows[self._n_positive :]]
+        points = np.vstack([means[self._sees_positive], negatives])
+        return solve_linear_svm(points, self._taken, self._signs, self._costs, self._alphas)
+
+    def start(self, of_positives: np.ndarray, of_negatives: np.ndarray) -> None:
+        self._rows[: self._n_positive] = self._witnesses(of_positives)
+        self._take((of_negatives == of_negatives.max(axis=1, keepdims=True))[self._is_negative])
+
+    def solve(self) -> None:
+        *problem, alphas = (
+            it[self._taken] for it in (self._rows, self._signs, self._costs, self._alphas)
         )
-        alphas[is_taken] = own
-        best = (candidate_points @ weights)[places.reshape(candidates.shape)].argmax(axis=1)
-        witnesses = candidates[np.arange(len(positive)), best]
-        if n_rounds < max_rounds and not np.array_equal(witnesses, rows[: len(positive)]):
-            rows[: len(positive)], n_rounds = witnesses, n_rounds + 1
-            if is_taken.all():
-                scores = (bags.points @ weights)[rows]
-                is_taken = (signs > 0) | (alphas > 0) | (scores > NEAR_THE_MARGIN)
-            continue
-        if is_taken.all():
-            return weights
-        scores = (bags.points @ weights)[rows]
-        if not (scores[~is_taken] > LINEAR_TOLERANCE - 1).any():
-            return weights
-        is_taken |= scores > NEAR_THE_MARGIN
+        self.weights = solve_linear_svm(self._points, *problem, alphas)
+        self._alphas[self._taken] = alphas
+
+    def reselect(self, scores: np.ndarray, max_rounds: int) -> bool:
+        """Whether any witness has changed."""
+        witnesses, earlier = self._witnesses(scores), self._rows[: self._n_positive]
+        if self._n_rounds >= max_rounds or np.array_equal(witnesses, earlier):
+            return False
+        earlier[:], self._n_rounds = witnesses, self._n_rounds + 1
+        return True
+
+    def admit(self, scores: np.ndarray) -> bool:
+        """Whether any negative that was left out lies inside the margin."""
+        scores = scores[self._is_negative]
+        is_inside = scores > LINEAR_TOLERANCE - 1
+        is_inside[self._taken[self._n_positive :] - self._n_positive] = False
+        is_near = scores > NEAR_THE_MARGIN
+        # An early solution lets thousands in, which the highest few will push out again.
+        if is_near.sum() > (room := len(self._taken)):
+            is_near = scores >= np.partition(scores, -room)[-room]
+            is_near[np.where(is_inside, scores, -np.inf).argmax()] = True
+        self._take(is_near)
+        return bool(is_inside.any())
+
+    def _witnesses(self, scores: np.ndarray) -> np.ndarray:
+        best = scores[self._sees_positive].argmax(axis=1)
+        return self._candidates[np.arange(self._n_positive), best]
+
+    def _take(self, is_near: np.ndarray) -> None:
+        is_taken = self._alphas > 0
+        is_taken[: self._n_positive] = True
+        is_taken[self._n_positive :] |= is_near
+        self._taken = np.flatnonzero(is_taken)

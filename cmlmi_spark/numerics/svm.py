@@ -53,6 +53,21 @@ def _add_scaled(total: np.ndarray, row: np.ndarray, scale: float) -> None:
         total[column] += factor * row[column]
 
 
+@_compiled(fastmath=True, inline="always")
+def _dot(left: np.ndarray, right: np.ndarray) -> np.float32:
+    total = np.float32(0)
+    for column in range(len(left)):
+        total += left[column] * right[column]
+    return total
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    """Numba would compile once for arrays that are mapped from a file, and again for others."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 def solve_kernel_svm(
     shared: np.ndarray,
     own_rows: np.ndarray,
@@ -69,7 +84,9 @@ def solve_kernel_svm(
     `start` and `start_scores` are an earlier solution, or zeros.
     """
     alphas, scores = np.abs(start), start_scores.copy()
-    _descend_kernel(shared, own_rows, own_columns, labels, costs, alphas, scores)
+    _descend_kernel(
+        *map(_read_only, (shared, own_rows, own_columns)), labels, costs, alphas, scores
+    )
     return alphas * labels, scores
 
 
@@ -108,6 +125,25 @@ def _descend_kernel(
         bar = np.float32(max(min(worst, 1.0) / 2, TOLERANCE))
 
 
+def score_rows(points: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`weights @ points[rows].T`, without the copy, which would cost more than the products."""
+    scores = np.empty((len(weights), len(rows)), np.float32)
+    _score_rows(_read_only(points), rows, np.array(weights, np.float32, order="C"), scores)
+    return scores
+
+
+@_compiled(fastmath=True)
+def _score_rows(
+    points: np.ndarray, rows: np.ndarray, weights: np.ndarray, scores: np.ndarray
+) -> None:
+    for place in range(len(rows)):
+        is_repeat = place > 0 and rows[place] == rows[place - 1]
+        for fit in range(len(weights)):
+            scores[fit, place] = (
+                scores[fit, place - 1] if is_repeat else _dot(points[rows[place]], weights[fit])
+            )
+
+
 def solve_linear_svm(
     points: np.ndarray, rows: np.ndarray, labels: np.ndarray, costs: np.ndarray, alphas: np.ndarray
 ) -> np.ndarray:
@@ -115,7 +151,8 @@ def solve_linear_svm(
     weights = np.zeros(points.shape[1], np.float32)
     # A fixed shuffle: in their own order the classes would pull the bias to and fro.
     everyone = np.argsort(np.arange(len(rows)) * 0.6180339887498949 % 1.0)
-    _descend_linear(points, rows, labels, costs, alphas, weights, everyone, everyone.copy())
+    problem = _read_only(points), rows, labels, costs
+    _descend_linear(*problem, alphas, weights, everyone, everyone.copy())
     return weights
 
 

@@ -3,7 +3,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.svm import LinearSVC
 
-from cmlmi_spark.numerics.misvm import Bags, fit_misvm
+from cmlmi_spark.numerics.misvm import Bags, fit_misvms
+
+
+def fit_misvm(bags, labels, cost, balance, max_rounds):
+    return fit_misvms(bags, labels[None], cost, balance, max_rounds)[0]
 
 
 def planted_bags(seed, n_bags=80):
@@ -18,10 +22,13 @@ def planted_bags(seed, n_bags=80):
     return Bags.of(instances, sizes), labels, planted
 
 
-def test_bags_hold_their_instances_and_then_their_means():
+def test_a_bags_mean_counts_each_instance_that_is_left_once():
     bags = Bags.of(np.array([[1.0], [3], [10], [2], [4], [9]]), np.array([2, 1, 3]))
     assert bags.members.tolist() == [[0, 1, 1], [2, 2, 2], [3, 4, 5]]
-    assert bags.points[6:, 0].tolist() == [2, 10, 5]
+    assert bags.means()[:, 0].tolist() == [2, 10, 5]
+    bags.narrow(2, np.array([0, 1]))
+    assert bags.means()[:, 0].tolist() == [2, 10, 3]
+    assert bags.scores(np.array([[1.0], [-1]]))[:, 2].tolist() == [[2, 4, 4], [-2, -4, -4]]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -34,9 +41,12 @@ def test_witnesses_are_the_planted_instances_in_unseen_bags_too(seed):
         assert np.mean(np.sign(scores.max(axis=1)) == labels) >= 0.95
 
 
-def test_reselection_improves_on_the_bags_means_and_then_stops():
+def test_reselection_improves_on_bad_first_witnesses_and_then_stops():
     bags, labels, _ = planted_bags(0)
-    first, stable, later = (fit_misvm(bags, labels, 1, 0.5, rounds) for rounds in (0, 20, 200))
+    guides = np.eye(6)[2:3]
+    first, stable, later = (
+        fit_misvms(bags, labels[None], 1, 0.5, rounds, guides)[0] for rounds in (0, 20, 200)
+    )
 
     def loss(weights):
         return np.maximum(1 - labels * (bags.points @ weights)[bags.members].max(axis=1), 0).sum()
@@ -67,9 +77,15 @@ def test_held_out_bags_take_no_part():
     labels[:20] = 0
     points = bags.points.copy()
     points[: bags.members[20, 0]] = np.nan
-    points[-80:-60] = np.nan
     expected = fit_misvm(bags, labels, 1, 0.5, 20)
     assert_allclose(fit_misvm(Bags(points, bags.members), labels, 1, 0.5, 20), expected, atol=1e-6)
+
+
+def test_fits_in_step_are_the_fits_alone():
+    bags, labels, _ = planted_bags(3, n_bags=200)
+    by_fit = labels * (np.arange(200) % 3 != np.arange(4)[:, None])
+    alone = [fit_misvm(bags, it, 1, 0.5, 20) for it in by_fit]
+    assert_array_equal(fit_misvms(bags, by_fit, 1, 0.5, 20), alone)
 
 
 @pytest.mark.parametrize("label", [1, -1, 0])

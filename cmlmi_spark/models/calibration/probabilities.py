@@ -88,10 +88,8 @@ class Calibration(NamedTuple):
     """(n_fits, n_words)"""
 
     def logits(self, fits: np.ndarray, words: np.ndarray, signals: np.ndarray) -> np.ndarray:
-        logits = self.intercepts[fits, words]
-        for number, signal in enumerate(signals.T):
-            logits += self.slopes[fits, number, words] * signal
-        return logits
+        slopes = np.ascontiguousarray(self.slopes.transpose(0, 2, 1))[fits, words]
+        return self.intercepts[fits, words] + np.einsum("ps,ps->p", slopes, signals)
 
 
 def fit_pooled(sample: Sample, frequencies: Frequencies, total: Total | None = None) -> Pooled:

@@ -98,7 +98,7 @@ class StagedCascade(Cascade):
         found = {"cascade": total, "witness": witness}
         if self.settings.cascade.boxes == "locator":
             finest = finest_regions(self.stages)
-            points = without_salience(finest, [batch.points(view) for view in finest])
+            points = without_salience(batch.basis, finest, [batch.points(view) for view in finest])
             usual, deviation = shortlist.of_words(weights["cascade.locator-scale"]).T
             best = shortlist.products(points, weights["cascade.locator"]).max(axis=1)
             found["locator"] = (best - usual) / deviation

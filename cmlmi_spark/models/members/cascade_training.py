@@ -15,15 +15,17 @@ from cmlmi_spark.models.learning.word_groups import Word, WordFits, WordLearner,
 from cmlmi_spark.models.members.locator import (
     Positives,
     finest_regions,
-    fit_locator,
+    fit_locators,
     pool_regions,
     prepare_locators,
     without_salience,
 )
 from cmlmi_spark.models.members.weak_classifiers import (
     WordProblem,
+    bags_of,
     fit_image_svms,
     fit_region_misvms,
+    on_embedding,
 )
 from cmlmi_spark.numerics.seeds import generator
 from cmlmi_spark.runners.runner import Runner
@@ -140,20 +142,17 @@ def _locators(
         shared = smoothing(values, problem.shapes(job, images))
     else:
         shared = np.tile(np.eye(n_regions, dtype=np.float32), (len(images), 1, 1))
-    positives = points, shared, problem.may_show(job, level, images, n_regions)
-    locators = np.array(
-        [
-            fit_locator(job, views, Positives(*(it[seen[images]] for it in positives)))
-            for seen in is_seen
-        ],
-        np.float32,
-    )
+    positives = Positives(points, shared, problem.may_show(job, level, images, n_regions))
+    locators = fit_locators(job, views, positives, is_seen[:, images])
     others = np.argsort(problem.labels[: job.n_pool], kind="stable")[:USUAL_IMAGES]
     others = others[problem.labels[others] == problem.labels[others[0]]]
-    usual = without_salience(views, pool_regions(job, views, others))
-    best = (usual.reshape(-1, usual.shape[2]) @ locators.T).reshape(len(others), n_regions, -1)
-    best = best.max(axis=1)
-    scales = np.column_stack([best.mean(axis=0), np.maximum(best.std(axis=0), 0.1)])
+    weights, scores = without_salience(job.basis, views, [locators]), np.float32(0)
+    for view in views:
+        regions = job.pool[f"{view}.embedding"]
+        own, weights = np.split(weights, [len(job.basis.arrays[f"{view}.scale"])], axis=1)
+        scores = scores + bags_of(regions, others).scores(on_embedding(own, regions.shape[2]))
+    best = scores.max(axis=2)
+    scales = np.column_stack([best.mean(axis=1), np.maximum(best.std(axis=1), 0.1)])
     return {"cascade.locator": locators, "cascade.locator-scale": scales}
 
 

@@ -7,11 +7,13 @@ asks the same of the objects that it has found, a few times over.
 """
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from cmlmi_spark.features.registry import extractor
+from cmlmi_spark.models.basis import Basis
 from cmlmi_spark.models.boxes import OBJECT_RANGE, in_range
 from cmlmi_spark.models.learning.training_job import Job
 from cmlmi_spark.workspace.feature_store import View
@@ -51,12 +53,19 @@ def pool_regions(job: Job, views: Sequence[View], rows: np.ndarray | slice) -> l
     ]
 
 
-def without_salience(views: Sequence[View], points: Sequence[np.ndarray]) -> np.ndarray:
+def salience_columns(basis: Basis, views: Sequence[View]) -> list[int]:
+    """Among the views' dimensions, side by side."""
+    ends = np.cumsum([len(basis.arrays[f"{view}.scale"]) for view in views]).tolist()
+    has_one = [extractor(view.extractor).has_salience for view in views]
+    return [end - 1 for end in compress(ends, has_one)]
+
+
+def without_salience(
+    basis: Basis, views: Sequence[View], blocks: Sequence[np.ndarray]
+) -> np.ndarray:
     """The views side by side. Salience says where a word is, and not whether it is there."""
-    joined = np.concatenate(points, axis=2)
-    for view, end in zip(views, np.cumsum([it.shape[2] for it in points]), strict=True):
-        if extractor(view.extractor).has_salience:
-            joined[:, :, end - 1] = 0
+    joined = np.concatenate(blocks, axis=-1)
+    joined[..., salience_columns(basis, views)] = 0
     return joined
 
 
@@ -68,41 +77,43 @@ def prepare_locators(job: Job, views: Sequence[View]) -> None:
     job.pool["locator"] = (axes * gains @ axes.T).astype(np.float32)
 
 
-def fit_locator(job: Job, views: Sequence[View], positives: Positives) -> np.ndarray:
+def fit_locators(
+    job: Job, views: Sequence[View], positives: Positives, is_seen: np.ndarray
+) -> np.ndarray:
+    """(n_fits, n_dimensions), all from each reading of the regions. is_seen: (n_fits, n_images)"""
     points, smoothing, may_show = positives
-    if not len(points):
-        return np.zeros(points.shape[2], np.float32)
-    shares = may_show.astype(np.float32)
+    flat, n_seen = points.reshape(-1, points.shape[2]), is_seen.sum(axis=1, keepdims=True)
+    if not len(flat):
+        return np.zeros((len(is_seen), flat.shape[1]), np.float32)
+    of_image = (is_seen / np.maximum(n_seen, 1)).astype(np.float32)
+
+    def covariance(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """(n_fits, 1), within the images that each fit sees."""
+        by_image = (left * (right - right.mean(axis=-1, keepdims=True))).mean(axis=-1)
+        return (of_image * by_image).sum(axis=1, keepdims=True)
+
+    trust, columns = n_seen / (n_seen + EVEN_EXAMPLES), salience_columns(job.basis, views)
+    shares = np.tile(may_show.astype(np.float32), (len(is_seen), 1, 1))
     for _ in range(ROUNDS):
-        shares /= shares.sum(axis=1, keepdims=True)
-        weights = _discriminant(job, views, points, np.tensordot(shares, points, 2) / len(points))
-        scores = (smoothing @ (points @ weights)[:, :, None])[:, :, 0]
-        heights = in_range(np.where(may_show, scores, scores.min(axis=1, keepdims=True)))
+        shares *= of_image[:, :, None] / shares.sum(axis=2, keepdims=True)
+        weights = shares.reshape(len(shares), -1) @ flat @ job.pool["locator"]
+        by_looks = (weights @ flat.T).reshape(shares.shape)
+        by_looks -= by_looks.mean(axis=2, keepdims=True)
+        # With the word on every image, the mean is only rounding, and points nowhere.
+        deviation = np.sqrt(np.maximum(covariance(by_looks, by_looks), 1e-6))
+        weights /= deviation
+        by_looks /= deviation[:, :, None]
+        scores = by_looks.copy()
+        for column in columns:
+            # Things stand out where the word's score is high; sky and grass do not.
+            salience = np.ascontiguousarray(points[:, :, column])
+            spread = np.sqrt(np.maximum(covariance(salience, salience), 0)) + 1e-6
+            agreement = covariance(by_looks, salience) / spread
+            agreement = trust * agreement + (1 - trust) * USUAL_AGREEMENT
+            gains = (SALIENCE_WEIGHT * agreement / spread * (n_seen > 0)).astype(np.float32)
+            weights[:, column, None] += gains
+            scores += gains[:, :, None] * salience
+        scores = (smoothing @ scores.transpose(1, 2, 0)).transpose(2, 0, 1)
+        heights = in_range(np.where(may_show, scores, scores.min(axis=2, keepdims=True)))
         shares = may_show * np.clip((heights - 1 + OBJECT_RANGE) / SOFT_EDGE + 0.5, 0, 1)
     return weights
-
-
-def _discriminant(
-    job: Job, views: Sequence[View], regions: np.ndarray, typical: np.ndarray
-) -> np.ndarray:
-    weights = job.pool["locator"] @ typical
-    scores = _within_images(regions @ weights)
-    # With the word on every image, the mean is only rounding, and points nowhere.
-    deviation = max(float(scores.std()), 1e-3)
-    weights /= deviation
-    end = 0
-    for view in views:
-        end += len(job.basis.arrays[f"{view}.scale"])
-        if extractor(view.extractor).has_salience:
-            # Things stand out where the word's score is high; sky and grass do not.
-            salience = _within_images(regions[:, :, end - 1])
-            spread = salience.std() + 1e-6
-            agreement = (scores * salience).mean() / (deviation * spread)
-            trust = len(regions) / (len(regions) + EVEN_EXAMPLES)
-            agreement = trust * agreement + (1 - trust) * USUAL_AGREEMENT
-            weights[end - 1] += SALIENCE_WEIGHT * agreement / spread
-    return weights
-
-
-def _within_images(values: np.ndarray) -> np.ndarray:
-    return values - values.mean(axis=1, keepdims=True)

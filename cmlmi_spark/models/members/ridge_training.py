@@ -251,9 +251,8 @@ def _from_kernel(system: _System, solve: Solve) -> np.ndarray:
     job, views, settings = system.job, system.space.views, system.job.settings.ridge
     rows = np.flatnonzero(job.examples.folds != solve.fit)
     points = joint_points([job.basis.landmarks(view)[rows] for view in views])
-    targets = _tags(job, rows)[:, solve.words].toarray()
-    gram = ridge_kernel(job, points).astype(np.float64)
-    solution = solve_ridge(gram, targets, settings.penalty).T.astype(np.float32)
+    targets = _tags(job, rows)[:, solve.words].astype(np.float32).toarray(order="F")
+    solution = solve_ridge(ridge_kernel(job, points), targets, settings.penalty).T
     on_landmarks = np.zeros((len(solution), len(job.examples)), np.float32)
     on_landmarks[:, rows] = solution
     on_features = solution @ points * np.float32(settings.linear_weight / len(views) ** 0.5)

@@ -13,7 +13,7 @@ from cmlmi_spark.models.learning.examples import REJECTED
 from cmlmi_spark.models.learning.training_job import Job
 from cmlmi_spark.models.learning.word_groups import Word
 from cmlmi_spark.numerics.kernels import gaussian, squared_distances
-from cmlmi_spark.numerics.misvm import Bags, fit_misvm
+from cmlmi_spark.numerics.misvm import Bags, fit_misvms
 from cmlmi_spark.numerics.svm import class_costs, solve_kernel_svm
 from cmlmi_spark.workspace.feature_store import Features, View
 
@@ -122,42 +122,40 @@ def fit_region_misvms(
     bag's mean, from which an MI-SVM otherwise starts.
     scored: (n_images,), those whose scores are wanted, if not all. The others get 0.
     """
-    settings, bags = job.settings.cascade, np.flatnonzero(taken.any(axis=0))
-    pool = job.pool[f"{view}.embedding"]
-    own = pool[:0]
+    settings, pool = job.settings.cascade, job.pool[f"{view}.embedding"]
+    is_taken = taken.any(axis=0)
+    scored = np.ones_like(is_taken) if scored is None else scored
+    images = np.flatnonzero(is_taken | scored)
+    regions, places = pool, images
     if problem.own_features:
         own = job.basis.embed_regions(view, job.basis.points(view, problem.own_features[view]))
-    n_regions, n_coordinates = pool.shape[1:]
-    points = np.empty((len(bags) * (n_regions + 1), n_coordinates), np.float32)
-    chosen, n_pooled = points[: -len(bags)].reshape(-1, *pool.shape[1:]), (bags < len(pool)).sum()
-    np.take(pool, bags[:n_pooled], axis=0, out=chosen[:n_pooled], mode="clip")
-    chosen[n_pooled:] = own[bags[n_pooled:] - len(pool)]
-    chosen_bags = Bags.in_place(points, np.full(len(bags), n_regions))
-    allowed = problem.may_show(job, view.level, bags, n_regions)
+        pooled = images[images < len(pool)]
+        regions, places = np.empty((len(images), *pool.shape[1:]), "f4"), np.arange(len(images))
+        np.take(pool, pooled, axis=0, out=regions[: len(pooled)], mode="clip")
+        regions[len(pooled) :] = own[images[len(pooled) :] - len(pool)]
+    every = bags_of(regions, places)
+    bags = every.take(is_taken[images])
+    allowed = problem.may_show(job, view.level, np.flatnonzero(is_taken), pool.shape[1])
     for bag in np.flatnonzero(~allowed.all(axis=1)).tolist():
-        chosen_bags.narrow(bag, np.flatnonzero(allowed[bag]))
-    starts: list[np.ndarray | None] = [None] * len(job.fits)
-    if locators is not None:
-        rough = chosen_bags.points[:, -1 - locators.shape[1] : -1] @ locators.T
-        best = rough[chosen_bags.members].argmax(axis=1)
-        starts = list(np.take_along_axis(chosen_bags.members, best, axis=1).T)
+        bags.narrow(bag, np.flatnonzero(allowed[bag]))
     cost = settings.cluster_cost if view.level == CLUSTERED else settings.region_cost
-    weights = np.array(
-        [
-            fit_misvm(chosen_bags, it[bags], cost, settings.balance, settings.max_rounds, start)
-            for it, start in zip(problem.labels * taken, starts, strict=True)
-        ]
-    )
+    labels = (problem.labels * taken)[:, is_taken]
+    guides = None if locators is None else on_embedding(locators, pool.shape[2])
+    weights = fit_misvms(bags, labels, cost, settings.balance, settings.max_rounds, guides)
+    scores = np.zeros(taken.shape, np.float32)
+    scores[:, scored] = every.take(scored[images]).scores(weights).max(axis=2)
+    return weights, scores
 
-    def best_scores(images: np.ndarray) -> np.ndarray:
-        by_region = images.reshape(-1, n_coordinates) @ weights.T
-        return by_region.reshape(-1, n_regions, len(weights)).max(axis=1)
 
-    scores = np.zeros((len(pool) + len(own), len(weights)), np.float32)
-    # The first are read where they lie, as a copy would cost more than their products.
-    n_first = len(pool) if scored is None else int(np.argmin([*scored[: len(pool)], False]))
-    scores[:n_first], scores[len(pool) :] = best_scores(pool[:n_first]), best_scores(own)
-    if scored is not None:
-        later = n_first + np.flatnonzero(scored[n_first : len(pool)])
-        scores[later] = best_scores(pool[later])
-    return weights, scores.T
+def bags_of(regions: np.ndarray, images: np.ndarray) -> Bags:
+    """regions: (n_images, n_regions, n_coordinates), of which `images` become the bags."""
+    n_regions, n_coordinates = regions.shape[1:]
+    members = images[:, None] * n_regions + np.arange(n_regions)
+    return Bags(regions.reshape(-1, n_coordinates), members)
+
+
+def on_embedding(weights: np.ndarray, n_coordinates: int) -> np.ndarray:
+    """Weights for regions' points, padded to apply to their embeddings."""
+    padded = np.zeros((len(weights), n_coordinates), np.float32)
+    padded[:, -1 - weights.shape[1] : -1] = weights
+    return padded
