@@ -61,6 +61,6 @@ def _touched(db: Database, verdicts: Verdicts) -> str:
     if heard["thesaurus"] != version.thesaurus:
         relations.append(verdicts.entries(db, {"answer": [NO]}))
     entries = f"(FROM {' UNION ALL FROM '.join(relations)})"
-    if version.thesaurus or heard["thesaurus"]:  # Then one word's verdict bears on others.
+    if version.thesaurus or heard["thesaurus"] or verdicts.fields:  # A verdict bears on others.
         return verdicts.entries_on(db, None, db.table(f"SELECT image, content FROM {entries}"))
     return rules.words(entries)

@@ -28,6 +28,8 @@ WRITTEN = """(
 """The order of writing as one number. It is the `turn`, unless words have been joined."""
 SAYING = """concat_ws(chr(10), answer, list_sort(nullif(boxes, []))::VARCHAR,
     if(key = '', concat(complete, chr(10), split, chr(10), "group", chr(10), id), NULL))"""
+IMPLIED, LATER_THAN_ANY = "thesaurus", "(1::HUGEINT << 125)"
+"""The source and the added turn of an entry that nobody wrote, and that follows from others."""
 ITEMS_AT_ONCE = 1_000_000
 
 
@@ -76,6 +78,21 @@ def voices(entries: str) -> str:
 
 def standing(entries: str) -> str:
     return f"(FROM {last(heads(entries))} WHERE answer <> 'withdrawn')"
+
+
+def replaced_values(entries: str, values: str) -> str:
+    """An entry that withdraws each yes which a later yes to another value of its field replaces.
+
+    `values` has each `word` that is a value, with its `field`. Nothing is written, so when the
+    later yes is undone, the earlier one stands again.
+    """
+    return f"""(
+        SELECT * EXCLUDE (field) REPLACE (
+            'withdrawn' AS answer, '{IMPLIED}' AS source, 'answer' AS channel,
+            first_value(complete) OVER rivals AS complete, turn + {LATER_THAN_ANY} AS turn)
+        FROM (FROM {standing(f"(FROM {entries} JOIN {values} USING (word))")} WHERE answer = 'yes')
+        WINDOW rivals AS (PARTITION BY photograph, field ORDER BY turn DESC)
+        QUALIFY row_number() OVER rivals > 1)"""
 
 
 def ids(entries: str) -> str:

@@ -34,6 +34,7 @@ from cmlmi_spark.verdicts.names import (
 )
 from cmlmi_spark.verdicts.photographs import Photographs
 from cmlmi_spark.verdicts.rules import PAIR, last
+from cmlmi_spark.words.fields import NO_FIELDS, Fields
 from cmlmi_spark.words.spelling import word_key
 from cmlmi_spark.words.thesaurus import Thesaurus
 from cmlmi_spark.workspace.catalogue import FILE, IMAGES, Catalogue, Difference
@@ -61,6 +62,7 @@ class Verdicts:
     version: Version
     keep_case: bool = False
     synonyms: Mapping[str, str] | None = None
+    fields: Fields = NO_FIELDS
     unwritten: Import | None = None
     """It counts as well, though the log does not have it yet."""
 
@@ -69,7 +71,8 @@ class Verdicts:
         """Words are the same where they are for the model, by default the version's."""
         model = model or version.model
         facts = workspace.folder.read_json(f"{model}/model.json") if model else version.spelling
-        return cls(workspace, version, facts.get("keep_case", False), facts.get("synonyms"))
+        fields = Fields.named(facts.get("fields"))
+        return cls(workspace, version, facts.get("keep_case", False), facts.get("synonyms"), fields)
 
     def including(self, entries: Import) -> "Verdicts":
         return replace(self, unwritten=entries)
@@ -99,16 +102,26 @@ class Verdicts:
             return db.table(f"FROM {self.catalogue.images(db)} SEMI JOIN {sought} USING ({column})")
 
     def term(self, word: str) -> str:
+        word = self.fields.spelling(word)
         kept = (self.synonyms or {}).get(word_key(word, self.keep_case), word)
         return word_key(self.thesaurus.word(kept), self.keep_case)
 
     def terms_above(self, word: str) -> list[str]:
         return list(map(self.term, self.thesaurus.above(word)))
 
+    def field(self, word: str) -> str | None:
+        return self.fields.of(self.term(word)) if self.fields else None
+
+    def values(self, db: Database, entries: str) -> str:
+        """Each `word` of the entries that is a value, with its `field`."""
+        pairs = ((it, field) for it in words_in(db, entries) if (field := self.field(it)))
+        return text_pairs(db, pairs, "word", "field")
+
     def about(self, words: Words = None, files: pa.Table | None = None) -> Where:
         """Finds the entries on these words and these files' photographs, and some more."""
         where: Where = {}
-        if words is not None:
+        # A yes to any other value of its field may have replaced one to a value.
+        if words is not None and not any(map(self.field, words)):
             terms = set(map(self.term, words))
             synonyms = [it for it in self.synonyms or {} if self.term(it) in terms]
             synonyms += chain(*self.thesaurus.synonyms(words).values())
@@ -132,10 +145,13 @@ class Verdicts:
 
     def _settled(self, db: Database, entries: str) -> str:
         entries = rules.without_undone(entries)
-        if self.version.joins or self.thesaurus.file:
+        if self.version.joins or self.thesaurus.file or self.fields:
             entries = db.keep(f"FROM {entries}")
         for join in self.version.joins:
             put_sides_in_order(db, entries, join)
+        if self.fields:
+            replaced = rules.replaced_values(entries, self.values(db, entries))
+            db.rows(f"INSERT INTO {entries} FROM {replaced}")
         if self.thesaurus.file:
             withdraw_outdated_noes(db, entries, self.above(db, entries))
         return entries

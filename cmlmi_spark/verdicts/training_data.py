@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 
 from cmlmi_spark.features.registry import feature_store
 from cmlmi_spark.labels.table import EDGES, LABELS
-from cmlmi_spark.models.heads.lesson import Lesson
+from cmlmi_spark.models.heads.lesson import MOST_ANSWERS, Lesson
+from cmlmi_spark.numerics.seeds import digest as digest_of
 from cmlmi_spark.settings.sections import FeatureSettings
 from cmlmi_spark.verdicts import rules
 from cmlmi_spark.verdicts.digests import NO_VERDICTS, digests_of, summed
@@ -28,6 +29,7 @@ from cmlmi_spark.workspace.tables import read_table, strings
 from cmlmi_spark.workspace.versions import Version, Workspace
 
 BACKLOG_SAMPLE = 2048
+NEVER = 2**63 - 1
 IS_LISTED = "(answer = 'yes' AND (channel = 'train' OR complete IS TRUE))"
 """A tag in a label row, and so not the answer to a chosen question."""
 VOICE = "image, content, word, answer, complete, boxes, stamp, batch, place, channel, turn"
@@ -71,12 +73,12 @@ def changed_words(
 
 
 def relatives(verdicts: Verdicts, words: Iterable[str], among: Iterable[str]) -> list[str]:
-    """Those of `among` that lie above or below one of `words`."""
-    if not (thesaurus := verdicts.thesaurus).file:
-        return []
-    own = set(map(thesaurus.word, words))
-    above = set(thesaurus.with_broader(own))
-    return [it for it in map(thesaurus.word, among) if it in above or own & {*thesaurus.above(it)}]
+    """Those of `among` that lie above or below one of `words`, or are values of the same field."""
+    thesaurus = verdicts.thesaurus
+    own, among = set(map(thesaurus.word, words)), list(map(thesaurus.word, among))
+    above = set(thesaurus.with_broader(own)) if thesaurus.file else set()
+    related = [it for it in among if it in above or own & {*thesaurus.above(it)}]
+    return related + verdicts.fields.alongside(own, among)
 
 
 def basis_images(verdicts: Verdicts, features: FeatureSettings) -> tuple[list[str], int]:
@@ -110,6 +112,8 @@ class TrainingData:
         self._close.atexit = False
         entries = verdicts.entries(db, verdicts.about(None if thesaurus.file else words))
         self._all = entries if words is None or thesaurus.file else None
+        if words is not None and (fields := set(map(verdicts.field, words)) - {None}):
+            words = [*words, *(it for it in words_in(db, entries) if verdicts.field(it) in fields)]
         if words is not None and thesaurus.file:
             # Those below a word speak for it, and those above any of them against it.
             sought, used = set(map(thesaurus.word, words)), words_in(db, entries)
@@ -137,6 +141,18 @@ class TrainingData:
         return self.db.keep(f"""
             SELECT content, max(stamp) AS stamp FROM {self._rows}
             WHERE present AND complete AND split = 'train' GROUP BY content""")
+
+    @cached_property
+    def _denying(self) -> str:
+        """Those of `_complete` that deny plain words: a row with only fields' values does not."""
+        db, verdicts = self.db, self.verdicts
+        if not verdicts.fields:
+            return self._complete
+        tags = db.keep(f"FROM {rules.voices(verdicts.entries_on(db))} WHERE {IS_LISTED}")
+        plain = f"(FROM {tags} ANTI JOIN {verdicts.values(db, tags)} USING (word))"
+        return db.keep(
+            f"FROM {self._complete} SEMI JOIN {verdicts.in_place(db, plain)} USING (content)"
+        )
 
     @cached_property
     def _has_tags(self) -> bool:
@@ -186,6 +202,11 @@ class TrainingData:
                 above = self.verdicts.terms_above(self.spellings[term])
                 for other in above if answer == YES else self._below.get(term, ()):
                     digests[other] = summed(digests.get(other, NO_VERDICTS), digest)
+        # A field's values share one probability, so they change, and are learned, together.
+        for name in (fields := self.verdicts.fields).names:
+            terms = [it for it in self.spellings if fields.of(it) == name]
+            together = digest_of("".join(sorted(filter(None, map(digests.get, terms)))))
+            digests |= dict.fromkeys(terms, f"{together:016x}")
         return digests
 
     @cached_property
@@ -225,7 +246,12 @@ class TrainingData:
         tagged = self.db.rows(f"""
             SELECT DISTINCT term FROM {self._usable} SEMI JOIN {self._complete} USING (content)
             WHERE answer = 'yes'""")
-        return {term for (term,) in tagged if self.introductions.get(term, np.inf) <= middle}
+        # Of a field's value, it is the other values that say no.
+        return {
+            term
+            for (term,) in tagged
+            if self.introductions.get(term, np.inf) <= middle or self.verdicts.fields.of(term)
+        }
 
     @cached_property
     def unlearned_words(self) -> list[str]:
@@ -286,16 +312,15 @@ class TrainingData:
     def lessons(self, words: Sequence[str], sample: Sequence[str], heard: int) -> list[Lesson]:
         """`sample` is the basis's, and `heard` the joint model's."""
         db, terms = self.db, list(map(self.verdicts.term, words))
-        voices = self._bearing_on(words)
+        voices = self._bearing_on(words, heard)
         # Copies are one example, of which the latest verdict counts.
         latest = f"""(
             SELECT *, bool_or({IS_LISTED}) OVER (PARTITION BY target, content) AS is_listed
             FROM {voices})"""
         latest = last(latest, "target, content", "rank DESC, turn DESC")
         # With no tag among the verdicts, no row has denied a word.
-        rows = (
-            self._complete if self.introductions else "(SELECT '' AS content, 0 AS stamp LIMIT 0)"
-        )
+        has_rows = not all(map(self.verdicts.fields.of, self.introductions))
+        rows = self._denying if has_rows else "(SELECT '' AS content, 0 AS stamp LIMIT 0)"
         said = _by_first(
             db.rows(f"""
             SELECT target, content, answer, is_listed, coalesce(labelled, -1),
@@ -316,7 +341,8 @@ class TrainingData:
 
         def lesson(word: str, term: str) -> Lesson:
             # A row could have given the word if it was written since one of its family was first.
-            since = min(self.introductions.get(it, 2**63 - 1) for it in self._family(word))
+            since = min(self.introductions.get(it, NEVER) for it in self._family(word))
+            since = NEVER if self.verdicts.field(word) else since
             judged = {content: stamp >= since for content, _, _, stamp, _ in said[term]}
             yes = {it[0]: it[2] and judged[it[0]] for it in said[term] if it[1] == YES}
             n_knowing = len(stamps) - int(np.searchsorted(stamps, since))
@@ -358,14 +384,24 @@ class TrainingData:
                 below[above].append(term)
         return below
 
-    def _bearing_on(self, words: Sequence[str]) -> str:
-        """For each word's term as the `target`, in rising `rank`: a yes to a word below it, its
-        own verdicts, and a no to a word above it.
+    def _bearing_on(self, words: Sequence[str], heard: int) -> str:
+        """For each word's term as the `target`, in rising `rank`: a yes to another value of its
+        field, as a no; a yes to a word below it; its own verdicts; and a no to a word above it.
         """
         db, named = self.db, self.spellings | {self.verdicts.term(it): it for it in words}
         pairs = ((term, up) for term, it in named.items() for up in self.verdicts.terms_above(it))
         tree = text_pairs(db, pairs, "low", "high")
         targets = db.arrow(pa.table({"target": strings(list(map(self.verdicts.term, words)))}))
+        of_fields = ((it, name) for it in named if (name := self.verdicts.fields.of(it)))
+        values = text_pairs(db, of_fields, "term", "field")
+        # Every value would meet every image, so only as many are taken as a lesson can use.
+        chosen = f"""(
+            FROM {self._usable} JOIN {values} USING (term) WHERE answer = 'yes'
+            QUALIFY row_number() OVER (
+                PARTITION BY field, {self._is_unlearned(heard)} ORDER BY content) <= {MOST_ANSWERS})"""
+        rivals = f"""UNION ALL
+            SELECT rival.term, -1, voice.* EXCLUDE (field) REPLACE ('no' AS answer, NULL AS boxes)
+            FROM {chosen} voice JOIN {values} rival USING (field) WHERE rival.term <> voice.term"""
         return db.keep(f"""
             WITH refusals AS (
                 SELECT low AS target, 2 AS rank, voice.* FROM {self._usable} voice
@@ -375,7 +411,7 @@ class TrainingData:
                 ANTI JOIN (SELECT photograph, target AS term FROM refusals) USING ({PAIR})
                 JOIN {tree} ON term = low WHERE answer = 'yes'
                 UNION ALL SELECT term, 1, * FROM {self._usable}
-                UNION ALL FROM refusals
+                UNION ALL FROM refusals {rivals if self.verdicts.fields else ""}
             ) SEMI JOIN {targets} USING (target)""")
 
     def _is_unlearned(self, heard: int) -> str:

@@ -25,7 +25,7 @@ IMPORTS = "verdicts/imports"
 KEPT = "verdicts/current"
 """Holds what each commit that changed them says of CURATED, so that `verdicts/` needs no commit."""
 CURATED = ("imports", "corrections", "renames", "renamings", "joins", "thesaurus", "spelling")
-SPELLING = ("keep_case", "synonyms")
+SPELLING = ("keep_case", "synonyms", "fields")
 PUBLISH_NOTHING = (GC, "export", "evaluate")
 
 
