@@ -1,6 +1,7 @@
 """CSV that a spreadsheet opens as text."""
 
 import csv
+import json
 import re
 from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
@@ -14,8 +15,14 @@ NEEDS_GUARD = re.compile(f"'*[{re.escape(''.join(FORMULA_STARTS))}]")
 def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     # The writer quotes a carriage return only if its own lines end with one.
     writer = csv.writer(SimpleNamespace(write=lambda line: file.write(f"{line[:-2]}\n")))
-    writer.writerow(header)
+    writer.writerow(map(_never_a_formula, header))
     writer.writerows([_never_a_formula(value) for value in row] for row in rows)
+
+
+def list_cell(words: Sequence[str], separator: str = ";") -> str:
+    """As a label file would have them, so that they read back the same."""
+    holds_separator = not set(";|,").isdisjoint("".join(words))
+    return json.dumps(words, ensure_ascii=False) if holds_separator else separator.join(words)
 
 
 def _never_a_formula(value: Any) -> Any:

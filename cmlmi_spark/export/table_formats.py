@@ -2,17 +2,21 @@
 
 import codecs
 import json
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, BinaryIO, TextIO, cast
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cmlmi_spark.export.exporting import Outcome, Share
+from cmlmi_spark.export.field_values import ImageRows, with_fields
 from cmlmi_spark.export.json_records import as_json
 from cmlmi_spark.features.regions import PUBLIC_BOX_FIELDS, box_cells
+from cmlmi_spark.models.tagging import TagChoice
 from cmlmi_spark.spreadsheet import write_csv
+from cmlmi_spark.words.fields import NO_FIELDS, Fields
 
 Records = list[dict[str, Any]]
 
@@ -39,9 +43,17 @@ ROW_GROUP_BYTES = 32 << 20
 @dataclass(frozen=True)
 class Table:
     ending: str
+    fields: Fields = NO_FIELDS
+    choice: TagChoice = field(default_factory=TagChoice)
 
     def write(self, file: BinaryIO, shares: Iterable[Share], outcome: Outcome) -> None:
-        WRITERS[self.ending](file, records_of(shares, outcome))
+        batches = records_of(shares, outcome)
+        if self.ending == "csv":
+            _write_csv(file, batches, ImageRows(self.fields, self.choice))
+        elif self.ending == "jsonl":
+            _write_jsonl(file, batches)
+        else:
+            _write_parquet(file, batches, with_fields(SCHEMA, self.fields))
 
 
 def records_of(shares: Iterable[Share], outcome: Outcome) -> Iterator[Records]:
@@ -52,9 +64,12 @@ def records_of(shares: Iterable[Share], outcome: Outcome) -> Iterator[Records]:
     )
 
 
-def _write_csv(file: BinaryIO, batches: Iterable[Records]) -> None:
-    rows = (row for records in batches for record in records for row in _csv_rows(record))
-    write_csv(cast(TextIO, codecs.getwriter("utf-8")(file)), CSV_COLUMNS, rows)
+def _write_csv(file: BinaryIO, batches: Iterable[Records], by_image: ImageRows) -> None:
+    text, records = cast(TextIO, codecs.getwriter("utf-8")(file)), chain.from_iterable(batches)
+    if by_image.fields:
+        write_csv(text, by_image.header, map(by_image.row, records))
+    else:
+        write_csv(text, CSV_COLUMNS, chain.from_iterable(map(_csv_rows, records)))
 
 
 def _csv_rows(record: dict[str, Any]) -> Iterator[list[Any]]:
@@ -72,20 +87,13 @@ def _write_jsonl(file: BinaryIO, batches: Iterable[Records]) -> None:
         file.write("".join(json.dumps(it, ensure_ascii=False) + "\n" for it in records).encode())
 
 
-def _write_parquet(file: BinaryIO, batches: Iterable[Records]) -> None:
-    with pq.ParquetWriter(file, SCHEMA, compression="zstd") as writer:
-        group = SCHEMA.empty_table()
+def _write_parquet(file: BinaryIO, batches: Iterable[Records], schema: pa.Schema) -> None:
+    with pq.ParquetWriter(file, schema, compression="zstd") as writer:
+        group = schema.empty_table()
         for records in batches:
-            group = pa.concat_tables([group, pa.Table.from_pylist(records, SCHEMA)])
+            group = pa.concat_tables([group, pa.Table.from_pylist(records, schema)])
             if group.get_total_buffer_size() >= ROW_GROUP_BYTES:
                 writer.write_table(group)
-                group = SCHEMA.empty_table()
+                group = schema.empty_table()
         if group.num_rows:
             writer.write_table(group)
-
-
-WRITERS: dict[str, Callable[[BinaryIO, Iterable[Records]], None]] = {
-    "csv": _write_csv,
-    "jsonl": _write_jsonl,
-    "parquet": _write_parquet,
-}

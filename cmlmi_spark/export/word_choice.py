@@ -1,14 +1,16 @@
 """`annotate`'s choice of words, made among those that the index kept."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import compress
 
 import numpy as np
 
 from cmlmi_spark.export.selection import Selection
-from cmlmi_spark.index.reader import Index, IndexedImage
+from cmlmi_spark.index.reader import LIKELY, Index, IndexedImage
 from cmlmi_spark.models.model import Model, load_model
 from cmlmi_spark.models.scorer import distinctiveness
+from cmlmi_spark.models.tagging import value_bars
 from cmlmi_spark.words.spelling import word_key
 
 
@@ -24,6 +26,8 @@ class Chooser:
         priors = model.vocabulary["prior"].to_pylist()
         self._choice, self._settings = choice, model.settings
         self._hierarchy, self._thesaurus = index.hierarchy, index.thesaurus
+        self._fields, self._value_bars = model.fields, value_bars(model, choice)
+        self._left_out_fields = set(map(model.fields.of, compress(model.words, is_left_out)))
         self._top_words = index.manifest.top_words
         self._bars = dict(zip(model.words, bars.tolist(), strict=True))
         self._priors = dict(zip(model.words, priors, strict=True))
@@ -53,7 +57,17 @@ class Chooser:
         if self._choice.rank == "likely":
             chosen = self._hierarchy.likeliest_first(chosen)
         rejected = [word for word in image.rejected if word not in self._left_out]
-        return dataclasses.replace(image, predicted=chosen, tags=people, rejected=rejected)
+        values = self._fields.choose(self._values(image, known), self._value_bars, people)
+        return dataclasses.replace(
+            image, predicted=chosen, tags=people, rejected=rejected, fields=values
+        )
+
+    def _values(self, image: IndexedImage, known: set[str]) -> Iterator[tuple[str, float]]:
+        """Where a value is left out, an unlikely one must not stand in for it."""
+        for word, probability, _ in image.predicted if self._fields else ():
+            is_best = probability > LIKELY or self._fields.of(word) not in self._left_out_fields
+            if is_best and word not in known:
+                yield word, probability
 
     def _peoples(self, image: IndexedImage) -> tuple[list[str], set[str]]:
         """Their words to export, and those that are no news as predictions."""

@@ -1,6 +1,6 @@
 """Which of an image's words to give."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from types import MappingProxyType
@@ -9,8 +9,6 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 import numpy as np
 
 from cmlmi_spark.errors import InputError
-from cmlmi_spark.features.extraction import extract_features
-from cmlmi_spark.features.extractor import Picture
 from cmlmi_spark.features.regions import Box, ScoredBox, boxes_as_json, scored_boxes
 from cmlmi_spark.models.field_shares import value_columns
 from cmlmi_spark.models.model import Model
@@ -60,10 +58,6 @@ class TagChoice:
     min_probability: float = 0.0
     precision: float | None = None
     rank: Literal["likely", "distinctive"] = "likely"
-
-
-def tag_images(model: Model, images: Sequence[Picture], choice: TagChoice) -> list[Tags]:
-    return tag_features(model, extract_features(images, model.features), choice) if images else []
 
 
 def tag_features(model: Model, features: Features, choice: TagChoice) -> list[Tags]:

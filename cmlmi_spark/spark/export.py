@@ -12,10 +12,10 @@ from pyspark.sql import DataFrame, Observation, SparkSession, functions
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.export.destinations import Destination
 from cmlmi_spark.export.exporting import Outcome, Share
+from cmlmi_spark.export.field_values import with_fields
 from cmlmi_spark.export.table_formats import SCHEMA, records_of
 from cmlmi_spark.spark.tasks import run_tasks, task_frame, tracked
-
-WITH_COUNTS = SCHEMA.append(pa.field("counts", pa.string()))
+from cmlmi_spark.words.fields import NO_FIELDS
 
 
 def export(spark: SparkSession, shares: Sequence[Share], destination: Destination) -> Outcome:
@@ -27,7 +27,7 @@ def export_table(
 ) -> Outcome:
     """In the session's catalogue, and in its default format."""
     seen, counts = Observation(), functions.expr("concat_ws(',', collect_list(counts)) AS counts")
-    frame = task_frame(spark, _rows, shares, WITH_COUNTS).observe(seen, counts)
+    frame = task_frame(spark, _rows, shares, _schema(shares)).observe(seen, counts)
     with tracked(spark, "Exporting"):
         try:
             if not overwrite and spark.catalog.tableExists(name):
@@ -41,15 +41,20 @@ def export_table(
 
 def as_frame(spark: SparkSession, shares: Sequence[Share]) -> DataFrame:
     """With the columns of a Parquet export."""
-    return _records(task_frame(spark, _rows, shares, WITH_COUNTS))
+    return _records(task_frame(spark, _rows, shares, _schema(shares)))
+
+
+def _schema(shares: Sequence[Share]) -> pa.Schema:
+    fields = shares[0].index.vocabulary.fields if shares else NO_FIELDS
+    return with_fields(SCHEMA, fields).append(pa.field("counts", pa.string()))
 
 
 def _rows(share: Share) -> Iterator[pa.RecordBatch]:
     """Its records, and then a row of their counts."""
-    outcome = Outcome()
+    outcome, schema = Outcome(), _schema([share])
     for records in records_of([share], outcome):
-        yield pa.RecordBatch.from_pylist(records, WITH_COUNTS)
-    yield pa.RecordBatch.from_pylist([{"counts": json.dumps(outcome.counts)}], WITH_COUNTS)
+        yield pa.RecordBatch.from_pylist(records, schema)
+    yield pa.RecordBatch.from_pylist([{"counts": json.dumps(outcome.counts)}], schema)
 
 
 def _records(frame: DataFrame) -> DataFrame:

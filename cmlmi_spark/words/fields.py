@@ -77,7 +77,7 @@ class Fields:
     ) -> dict[str, Value]:
         """Each field's value: the `given` one, or else the likeliest. With no bar, none is met."""
         values = dict.fromkeys(self.names, Value(None, None, False, "model"))
-        for word, probability in predicted:
+        for word, probability in predicted if self else ():
             if (name := self.of(word)) and probability > (values[name].probability or 0):
                 is_met = bool(np.float32(probability) >= bars.get(word, np.inf))
                 values[name] = Value(self.value(word), probability, is_met, "model")

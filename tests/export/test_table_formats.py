@@ -231,7 +231,7 @@ def test_a_failed_export_keeps_the_earlier_file(shelf, cmlmi, tmp_path, monkeypa
     target = tmp_path / "out/tags.csv"
     cmlmi("export", target, "-w", shelf.location)
     earlier = target.read_text()
-    monkeypatch.setitem(table_formats.WRITERS, "csv", fill_the_disk)
+    monkeypatch.setattr(table_formats, "_write_csv", fill_the_disk)
     outcome = cmlmi("export", target, "-w", shelf.location, "--overwrite")
     assert outcome.status == 1
     assert "make room" in outcome.err

@@ -137,9 +137,8 @@ def command(
             place = _place(target, tasks, on_spark, overwrite, as_json)
             destination = WithConfiguration.beside(target, place, tasks, overwrite)
         elif table is None:
-            form = (
-                Coco(index, selection.left_out) if output_format == "coco" else Table(output_format)
-            )
+            rows = Table(output_format, index.vocabulary.fields, selection.choice)
+            form = Coco(index, selection.left_out) if output_format == "coco" else rows
             destination = _place(target, form, on_spark, overwrite, as_json)
         shares = plan_shares(index, selection, since)
         if on_spark or table is not None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
@@ -14,6 +13,7 @@ from cmlmi_spark.cli import options
 from cmlmi_spark.cli.output import print_csv, print_json, print_table
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.progress import log, run_here
+from cmlmi_spark.spreadsheet import list_cell
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -142,7 +142,4 @@ def _cell(value: Any, separator: str) -> Any:
     """As a label file would have it, so that the CSV reads back the same."""
     if isinstance(value, bool):
         return "yes" if value else "no"
-    if not isinstance(value, list):
-        return value
-    holds_separator = not set(";|,").isdisjoint("".join(value))
-    return json.dumps(value, ensure_ascii=False) if holds_separator else separator.join(value)
+    return list_cell(value, separator) if isinstance(value, list) else value

@@ -1,0 +1,50 @@
+"""A workspace's fields in the table formats. With any, a CSV has a row for each image."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from cmlmi_spark.labels.columns import name_key
+from cmlmi_spark.models.tagging import TagChoice
+from cmlmi_spark.spreadsheet import list_cell
+from cmlmi_spark.words.fields import Fields, Value
+
+VALUE = pa.struct(
+    zip(Value._fields, [pa.string(), pa.float64(), pa.bool_(), pa.string()], strict=True)
+)
+FIRST, LAST = ["image", "id", "action"], ["tags", "people_tags", "model"]
+
+
+def with_fields(schema: pa.Schema, fields: Fields) -> pa.Schema:
+    values = pa.struct([(name, VALUE) for name in fields.names])
+    return schema.append(pa.field("fields", values)) if fields else schema
+
+
+@dataclass(frozen=True)
+class ImageRows:
+    fields: Fields
+    choice: TagChoice
+
+    @property
+    def header(self) -> list[str]:
+        """A field keeps its name even if that is `model`, so that the catalogue's column fits."""
+        taken = set(map(name_key, self.fields.names))
+        first, last = (
+            [f"cmlmi_{it}" if it in taken else it for it in own] for own in (FIRST, LAST)
+        )
+        ends = "", "_probability", "_source"
+        return [*first, *(name + end for name in self.fields.names for end in ends), *last]
+
+    def row(self, record: dict[str, Any]) -> list[Any]:
+        values = (cell for it in record["fields"].values() for cell in self._cells(Value(**it)))
+        lists = (tag["word"] for tag in record["tags"]), record["people_tags"]
+        plain = (list_cell([it for it in words if not self.fields.of(it)]) for words in lists)
+        return [*map(record.get, FIRST), *values, *plain, record["model"]]
+
+    def _cells(self, it: Value) -> list[Any]:
+        """Empty where the model abstains."""
+        is_likely = it.probability and it.probability >= self.choice.min_probability
+        if it.accepted or (is_likely and self.choice.precision is None):
+            return [it.value, it.probability, it.source]
+        return [None] * 3
