@@ -33,11 +33,17 @@ PROTOCOLS = {
 
 
 def print_evaluation(
-    evaluation: dict[str, Any], as_json: bool, per_word: bool = False, protocol: str | None = None
+    evaluation: dict[str, Any],
+    as_json: bool,
+    per_word: bool = False,
+    protocol: str | None = None,
+    precision: float | None = None,
 ) -> None:
+    from cmlmi_spark.evaluation.fields import fields_at
     from cmlmi_spark.evaluation.stored import under_protocol
 
     evaluation = under_protocol(evaluation, protocol)
+    fields = fields_at(evaluation, precision)
     # These images are stored for the report.
     words = [
         {key: it[key] for key in it if key not in ("top", "missed")}
@@ -45,7 +51,7 @@ def print_evaluation(
     ]
     if as_json:
         figures = {key: it for key, it in evaluation.items() if key != "precisions"}
-        print_json(figures | {"per_word": words})
+        print_json(figures | {"per_word": words} | ({"fields": fields} if fields else {}))
         return
     n_images = f"{evaluation['images']:,}"
     where = f"{n_images} test images"
@@ -57,10 +63,35 @@ def print_evaluation(
         measures += [(title, boxes[key]) for key, title in BOX_MEASURES.items()]
     print_table(["Measure", "Value"], measures)
     print("", *_notes(evaluation), sep="\n")
+    if fields:
+        _print_fields(fields)
     if per_word:
         columns = [column for column in WORD_COLUMNS if column in words[0]]
         print()
         print_table(columns, [[word[column] for column in columns] for word in words])
+
+
+def _print_fields(fields: dict[str, Any]) -> None:
+    asked, rows = next(iter(fields.values()))["asked"], []
+    for name, it in fields.items():
+        worst = (
+            f"{one['true']} as {one['predicted']} ({one['images']})" for one in it["confusions"][:3]
+        )
+        rows.append(
+            [name, it["images"], it["accuracy"], it["accepted"], it["right"], "; ".join(worst)]
+        )
+    print()
+    print_table(
+        [
+            "Field",
+            "Images",
+            "Accuracy",
+            f"Accepted at {asked:g}",
+            "Of which right",
+            "Most confused",
+        ],
+        rows,
+    )
 
 
 def _of_folds(folds: dict[str, Any]) -> str:

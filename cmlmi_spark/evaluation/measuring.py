@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from cmlmi_spark.collection.name_order import natural_places
+from cmlmi_spark.evaluation.fields import best_values, measure_fields
 from cmlmi_spark.evaluation.measures import (
     WANTED_PRECISION,
     Rankings,
@@ -38,7 +39,7 @@ from cmlmi_spark.models.learning.example_shards import (
     read_part,
     subset,
 )
-from cmlmi_spark.models.learning.examples import TAGGED, drawn_boxes, incidence
+from cmlmi_spark.models.learning.examples import TAGGED, drawn_boxes, incidence, silences
 from cmlmi_spark.models.model import Model, load_model
 from cmlmi_spark.models.scorer import Scorer
 from cmlmi_spark.models.training import Trained
@@ -68,6 +69,10 @@ class Truth(NamedTuple):
     """(n_boxes, 6): a word, an image and the edges of a box that a person drew."""
     places: np.ndarray
     """(n_images,) in the order of names."""
+    values: list[list[str]]
+    """Each image's fields' values, as words."""
+    silent: np.ndarray
+    """As `Examples.silent`."""
 
 
 def evaluate_on_labels(
@@ -104,7 +109,10 @@ def evaluate_out_of_fold(
     count = min(len(job.examples), job.settings.evaluation_images)
     contents, drawn = np.array(job.examples.contents[:count]), job.examples.drawn
     tags, places = job.examples.marks[:count] == TAGGED, trained.folds.runs[:count]
-    truth = Truth(contents, tags, drawn[drawn[:, 1] < count], places)
+    silent, values = job.examples.silent[:count], [[] for _ in range(count)]
+    for image, word in zip(*tags.nonzero(), strict=True) if model.fields else ():
+        values[image].append(model.words[word])
+    truth = Truth(contents, tags, drawn[drawn[:, 1] < count], places, values, silent)
     pieces = [piece.keeping(piece.rows < count) for piece in trained.pieces]
     batches = partial(held_out_batches, job, trained.scorers)
     return {"source": "out-of-fold", **_evaluate(runner, workspace, model, truth, pieces, batches)}
@@ -120,7 +128,10 @@ def _truth(model: Model, rows: pa.Table) -> Truth:
     drawn = drawn_boxes(rows, np.arange(len(rows)), words)
     contents = np.array(rows["content"].to_pylist(), "S")
     names = rows["image" if "image" in rows.column_names else "content"]
-    return Truth(contents, tags, drawn, natural_places(names))
+    spelt = {it: it if (at := find(it)) is None else model.words[at] for it in used}
+    values = [list(map(spelt.get, it)) for it in rows["tags"].to_pylist()] if model.fields else []
+    silent = silences(rows, np.arange(len(rows)), len(rows), model.fields)
+    return Truth(contents, tags, drawn, natural_places(names), values, silent)
 
 
 def _with_model(workspace: Folder, folder: Folder, part: TaskShare) -> Batches:
@@ -140,12 +151,13 @@ def _with_fits(
 
 
 class _Tagged(NamedTuple):
-    """Some images: the file of their scores, and their five words under each protocol."""
+    """Some images: the file of their scores, their five words by each protocol, and `best_values`."""
 
     file: str
     rows: np.ndarray
     blind: np.ndarray
     papers: np.ndarray
+    values: np.ndarray
 
 
 class _Measured(NamedTuple):
@@ -176,13 +188,20 @@ def _evaluate(
     # Labels that never use a taught word say nothing of where it is wrong.
     is_taught = np.arange(n_words) >= (model.joint.n_words if model.joint else 0)
     is_counted = ~is_taught | (truth.tags.sum(axis=0) > 0)
-    facts = truth.tags, model.cutoffs, thresholds, model.hierarchy
+    facts = (
+        truth.tags,
+        truth.silent,
+        model.field_numbers,
+        model.cutoffs,
+        thresholds,
+        model.hierarchy,
+    )
     tag = partial(_tag_part, scratch, batches, *facts, blocks)
     try:
         by_part = runner.map("Tagging for the evaluation", tag, divide(pieces, runner.n_cores))
         tagged = [it for part in by_part for it in part]
         files = {it.file: it.rows for it in tagged}
-        measure = partial(_measure_block, scratch, files, truth, is_counted)
+        measure = partial(_measure_block, scratch, files, truth._replace(values=[]), is_counted)
         rankings, at_thresholds, by_stretch, best_boxes, shown = zip(
             *runner.map("Measuring", measure, blocks), strict=True
         )
@@ -190,14 +209,17 @@ def _evaluate(
         workspace.delete(name)
 
     order = np.argsort(np.concatenate(list(files.values())))
-    blind = np.concatenate([it.blind for it in tagged])[order]
-    papers = np.concatenate([it.papers for it in tagged])[order]
+    blind, papers, values = (
+        np.concatenate(it)[order] for it in list(zip(*tagged, strict=True))[2:]
+    )
     ranked = Rankings(*map(np.concatenate, zip(*rankings, strict=True)))
     result = summarise(model.words, ranked, blind, truth.tags)
     wanted = thresholds[row_of(WANTED_PRECISION)]
     result = merged(result, summarise_thresholds(np.hstack(at_thresholds), wanted))
     result["precisions"] = summarise_precisions(np.sum(by_stretch, axis=0), truth.tags.sum())
     result["papers"] = measure_given(papers, truth.tags, ranked.average)
+    if fields := measure_fields(model.fields, model.words, values, truth.values):
+        result["fields"] = fields
     if fit := measure_boxes(truth.drawn, np.concatenate(best_boxes)):
         result["boxes"] = fit
     judged = np.flatnonzero(truth.tags.sum(axis=0)).tolist()
@@ -212,6 +234,8 @@ def _tag_part(
     scratch: Folder,
     batches: Callable[[TaskShare], Batches],
     is_true: sparse.csr_array,
+    silent: np.ndarray,
+    fields: np.ndarray,
     cutoffs: np.ndarray,
     thresholds: np.ndarray,
     hierarchy: Hierarchy,
@@ -231,6 +255,8 @@ def _tag_part(
         values = (it.to_numpy() for it in lists.flatten().flatten())
         boxes = np.column_stack([words[owners], rows[images[owners]], *values])
         raised = hierarchy.raised(probabilities)
+        if fields.any():  # A row that says nothing of a word cannot show it to be wrong.
+            raised = np.where(silent[rows][:, fields], 0, raised)
         # A fit that left out a fold has thresholds that were chosen without it too.
         own = scorer.weights["thresholds"] if "thresholds" in scorer.weights else thresholds  # noqa: SIM401
         met = precisions_met(raised, own)
@@ -245,7 +271,7 @@ def _tag_part(
         file = f"{part.number}-{len(tagged)}.npz"
         write_bundle(scratch, file, arrays)
         given = first_words(distinctiveness), first_words(distinctiveness, is_judged)
-        tagged.append(_Tagged(file, rows, *given))
+        tagged.append(_Tagged(file, rows, *given, best_values(raised, met, fields)))
     return tagged
 
 

@@ -1,10 +1,11 @@
 """A workspace's fields in the table formats. With any, a CSV has a row for each image."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
+from cmlmi_spark.index.reader import Index, IndexedImage
 from cmlmi_spark.labels.columns import name_key
 from cmlmi_spark.models.tagging import TagChoice
 from cmlmi_spark.spreadsheet import list_cell
@@ -14,6 +15,18 @@ VALUE = pa.struct(
     zip(Value._fields, [pa.string(), pa.float64(), pa.bool_(), pa.string()], strict=True)
 )
 FIRST, LAST = ["image", "id", "action"], ["tags", "people_tags", "model"]
+
+
+@dataclass(frozen=True)
+class ChosenImage(IndexedImage):
+    values: dict[str, Value] = field(default_factory=dict)
+    """They are chosen among all that the index holds, since `--top` may leave one out."""
+
+
+def values_of(index: Index, image: IndexedImage) -> dict[str, Value]:
+    if isinstance(image, ChosenImage):
+        return image.values
+    return index.vocabulary.fields.choose((it[:2] for it in image.predicted), {}, image.tags)
 
 
 def with_fields(schema: pa.Schema, fields: Fields) -> pa.Schema:

@@ -3,6 +3,7 @@
 import json
 from typing import IO, Any, Literal
 
+from cmlmi_spark.export.field_values import values_of
 from cmlmi_spark.features.regions import boxes_as_json
 from cmlmi_spark.index.reader import Index, IndexedImage
 from cmlmi_spark.words.fields import values_as_json
@@ -36,8 +37,7 @@ def training_of(index: Index) -> str:
 
 
 def as_json(index: Index, image: IndexedImage) -> dict[str, Any]:
-    uri, fields = index.thesaurus.uri, index.vocabulary.fields
-    values = image.fields or fields.choose((it[:2] for it in image.predicted), {}, image.tags)
+    uri = index.thesaurus.uri
     return {
         "image": image.image,
         "id": image.id,
@@ -49,5 +49,5 @@ def as_json(index: Index, image: IndexedImage) -> dict[str, Any]:
         "rejected": image.rejected,
         "people_uris": list(map(uri, image.tags)),
         "model": training_of(index),
-        **values_as_json(values),
+        **values_as_json(values_of(index, image)),
     }

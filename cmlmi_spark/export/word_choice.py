@@ -1,11 +1,11 @@
 """`annotate`'s choice of words, made among those that the index kept."""
 
-import dataclasses
 from collections.abc import Iterable, Iterator
 from itertools import compress
 
 import numpy as np
 
+from cmlmi_spark.export.field_values import ChosenImage
 from cmlmi_spark.export.selection import Selection
 from cmlmi_spark.index.reader import LIKELY, Index, IndexedImage
 from cmlmi_spark.models.model import Model, load_model
@@ -58,9 +58,8 @@ class Chooser:
             chosen = self._hierarchy.likeliest_first(chosen)
         rejected = [word for word in image.rejected if word not in self._left_out]
         values = self._fields.choose(self._values(image, known), self._value_bars, people)
-        return dataclasses.replace(
-            image, predicted=chosen, tags=people, rejected=rejected, fields=values
-        )
+        changes = {"predicted": chosen, "tags": people, "rejected": rejected, "values": values}
+        return ChosenImage(**vars(image) | changes)
 
     def _values(self, image: IndexedImage, known: set[str]) -> Iterator[tuple[str, float]]:
         """Where a value is left out, an unlikely one must not stand in for it."""

@@ -27,6 +27,10 @@ class Judged(NamedTuple):
     """Those among `given` where the yes is an answer, not only a label file's tag."""
 
 
+NO_FILES = np.empty(0, np.int32)
+UNJUDGED = Judged(NO_FILES, NO_FILES, NO_FILES)
+
+
 def has_new_answers(folder: Folder, version: Version) -> bool:
     """Or whether a merge or a thesaurus may have changed what stands. It reads only names."""
     heard = version.heard_so_far
@@ -79,12 +83,24 @@ class VerdictLookup:
 
     def of_word(self, word: str) -> Judged:
         """By any of its names, but not what other words imply."""
-        if self._vocabulary.thesaurus:
-            return self.of_words([word]).get(word) or Judged(*[np.empty(0, np.int32)] * 3)
+        if self._vocabulary.thesaurus or self._vocabulary.fields.of(word):
+            return self.of_words([word]).get(word, UNJUDGED)
         return self._with_recent(word, self._in_tables(word))
 
     def of_words(self, words: Iterable[str]) -> dict[str, Judged]:
-        """The same in one read, for those of `words` that people have used."""
+        """The same in one read, for those of `words` that people have said anything of."""
+        words, fields = list(words), self._vocabulary.fields
+        judged = self._as_said(words)
+        for name in fields.among(words).names:  # A yes is a no to the field's other values.
+            values = self._as_said(it for it in self.words() if fields.of(it) == name).values()
+            given = np.concatenate([NO_FILES, *(it.given for it in values)])
+            for word in (it for it in words if fields.of(it) == name and len(given)):
+                own = judged.get(word, UNJUDGED)
+                rejected = np.union1d(own.rejected, given[~np.isin(given, own.given)])
+                judged[word] = own._replace(rejected=rejected)
+        return judged
+
+    def _as_said(self, words: Iterable[str]) -> dict[str, Judged]:
         spellings = {it: found for it in words if (found := self._by_key.get(self._key(it)))}
         keep_case = self._vocabulary.keep_case
         terms = {it: {term_number(one, keep_case) for one in spellings[it]} for it in spellings}

@@ -44,10 +44,16 @@ def rename_word(
 
     Going back to an earlier name frees those that came after it.
     """
-    new = typed_word(new)
+    typed = typed_word(new)
 
     def plan(verdicts: Verdicts) -> _Change:
         base, word = verdicts.version, _known(verdicts, old)
+        new = verdicts.fields.spelling(typed)
+        if (field := verdicts.fields.of(word)) != verdicts.fields.of(new):
+            remedy = f"'{field}:VALUE'" if field else "no field's value"
+            raise InputError(
+                f"A word cannot enter or leave a field: {word!r} needs a name that is {remedy}."
+            )
         other, first = _spelling(verdicts, new), first_name(base, verdicts.keep_case)
         if (is_merge := other not in (None, word)) and not merge:
             error = MergeNeeded(

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from cmlmi_spark.errors import DamagedFileError, InputError
 from cmlmi_spark.features.registry import vector_views
+from cmlmi_spark.labels.field_columns import fields_of
 from cmlmi_spark.labels.implication import (
     implied_labels,
     without_words,
@@ -38,6 +39,7 @@ from cmlmi_spark.verdicts.training_data import (
     basis_images,
     relatives,
 )
+from cmlmi_spark.words.fields import Fields
 from cmlmi_spark.words.thesaurus import Thesaurus
 from cmlmi_spark.workspace.versions import Version, Workspace, unique_name
 
@@ -70,16 +72,18 @@ class Plan:
             keep_case = reading.keep_case or facts.get("keep_case", False)
             reading = reading.model_copy(update={"keep_case": keep_case})
             synonyms = facts.get("synonyms") or {}
+        fields = Fields.named([*facts.get("fields", ()), *fields_of(reading).names])
+        reading = reading.model_copy(update={"known_fields": fields.names})
         if reading.synonyms:
             synonyms = read_synonyms(reading.synonyms, reading.keep_case)
-        verdicts = Verdicts(workspace, base, reading.keep_case, synonyms)
+        verdicts = Verdicts(workspace, base, reading.keep_case, synonyms, fields)
         if rows is not None:
             pa.default_memory_pool().release_unused()  # Reading took several times their size.
             verdicts = verdicts.including(training_import(verdicts, rows, str(file)))
             for name in ("rejected", "tags"):
                 words += pc.list_flatten(rows[name]).unique().to_pylist()
         words += synonyms.values()
-        spellings = {verdicts.term(word): verdicts.thesaurus.word(word) for word in words}
+        spellings = {verdicts.term(word): verdicts.name(word) for word in words}
         settings = settings.model_copy(update={"labels": reading})
         plan = cls(workspace, base, settings, TrainingData(verdicts, settings.features), spellings)
         if rows is None and not plan.evidence.counts and not any(it["head"] for it in known):
@@ -152,7 +156,11 @@ class Plan:
         for row in self._with_ids(rows):
             row["verdicts"] = self.evidence.digests.get(verdicts.term(row["word"]), NO_VERDICTS)
         folder.delete(model)
-        facts = {"synonyms": verdicts.synonyms or {}, "heard": self.evidence.heard}
+        facts = {
+            "synonyms": verdicts.synonyms or {},
+            "fields": verdicts.fields.among(self.evidence.counts).names,
+            "heard": self.evidence.heard,
+        }
         return write_model(folder, description | facts, rows)
 
     def teach(

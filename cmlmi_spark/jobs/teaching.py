@@ -98,7 +98,7 @@ def record_examples(
     verdicts = Verdicts.of(workspace, version)
     known = Scoring(workspace.folder, version.model).vocabulary.words if version.model else []
     word = next((it for it in known if verdicts.term(it) == verdicts.term(word)), word)
-    word = verdicts.thesaurus.word(word)
+    word = verdicts.name(word)
     if not yes and not no:
         return word
     finder = Finder(workspace.folder, version, features_of(workspace, version))
@@ -239,6 +239,8 @@ class _Attempt:
         )
         renewed = self._with_fit_basis(scoring)
         words = [*had, *named] if renewed != model else named
+        # A field's values share one probability, so they are learned together.
+        words = [*words, *vocabulary.fields.alongside(map(verdicts.term, words), vocabulary.words)]
         words = list({verdicts.term(word): word for word in reversed(words)}.values())[::-1]
         self.taught = []
         if not words:

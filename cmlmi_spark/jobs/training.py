@@ -125,6 +125,9 @@ def import_labels(
     with workspace.running("train"):
         base = workspace.current()
         verdicts = Verdicts.of(workspace, base)
+        for name in settings.labels.fields:
+            if not verdicts.fields.of(f"{name}:any"):
+                raise InputError(f"{name!r} is a new field, so train without --changed.")
         reading = settings.labels.model_copy(update={"keep_case": verdicts.keep_case})
         rows = collect_labels(runner or Runner(), workspace, base, source, reading)
         if len(entries := training_import(verdicts, rows, source_name(source))):

@@ -26,6 +26,7 @@ from cmlmi_spark.runners.runner import Runner
 from cmlmi_spark.settings import Settings
 from cmlmi_spark.settings.sections import FeatureSettings, TrainingSettings
 from cmlmi_spark.storage import Folder
+from cmlmi_spark.words.fields import Fields
 from cmlmi_spark.words.spelling import word_key
 from cmlmi_spark.words.thesaurus import Thesaurus
 from cmlmi_spark.workspace.arrays import read_bundle, write_bundle
@@ -111,6 +112,14 @@ def with_lessons(
     trained, numbers = trained_rows(workspace, description), defaultdict(list)
     for number, row in enumerate(rows):
         numbers[word_key(thesaurus.word(row["word"]), keep_case)].append(number)
+    # A field's values get heads together, so that an index can share their probability out.
+    known, fields = (
+        {thesaurus.word(it["word"]) for it in trained},
+        Fields.named(description.get("fields")),
+    )
+    moved = fields.among(
+        it.word for it in lessons if it.unlearned or thesaurus.word(it.word) not in known
+    )
     corrected: list[tuple[int, Lesson]] = []
     new: list[tuple[int, Lesson]] = []
     for lesson in lessons:
@@ -128,7 +137,7 @@ def with_lessons(
             names = {key: rows[number][key] for key in ("word", "id")}
             rows[number] = (trained[number] if is_trained else {}) | names | said
             rows[number]["verdicts"] = lesson.digest
-            if lesson.unlearned or not is_trained:
+            if lesson.unlearned or not is_trained or moved.of(lesson.word):
                 (corrected if is_trained else new).append((number, lesson))
 
     facts = runner.map("Learning", partial(_learn, workspace, basis), [it for _, it in new])

@@ -109,6 +109,9 @@ class Verdicts:
     def terms_above(self, word: str) -> list[str]:
         return list(map(self.term, self.thesaurus.above(word)))
 
+    def name(self, word: str) -> str:
+        return self.thesaurus.word(self.fields.spelling(word))
+
     def field(self, word: str) -> str | None:
         return self.fields.of(self.term(word)) if self.fields else None
 

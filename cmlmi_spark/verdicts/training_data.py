@@ -222,7 +222,7 @@ class TrainingData:
             f"SELECT term, arg_min(word, turn) FROM {self._entries} GROUP BY term"
         )
         kept = {self.verdicts.term(it): it for it in (self.verdicts.synonyms or {}).values()}
-        return {term: self.verdicts.thesaurus.word(kept.get(term, word)) for term, word in firsts}
+        return {term: self.verdicts.name(kept.get(term, word)) for term, word in firsts}
 
     @cached_property
     def introductions(self) -> dict[str, int]:
@@ -397,8 +397,8 @@ class TrainingData:
         # Every value would meet every image, so only as many are taken as a lesson can use.
         chosen = f"""(
             FROM {self._usable} JOIN {values} USING (term) WHERE answer = 'yes'
-            QUALIFY row_number() OVER (
-                PARTITION BY field, {self._is_unlearned(heard)} ORDER BY content) <= {MOST_ANSWERS})"""
+            QUALIFY {MOST_ANSWERS} >= row_number() OVER (
+                PARTITION BY field, {self._is_unlearned(heard)} ORDER BY content))"""
         rivals = f"""UNION ALL
             SELECT rival.term, -1, voice.* EXCLUDE (field) REPLACE ('no' AS answer, NULL AS boxes)
             FROM {chosen} voice JOIN {values} rival USING (field) WHERE rival.term <> voice.term"""

@@ -133,8 +133,8 @@ class _Sheet:
         }
 
     def _is_due(self, given: Given, stands: dict[str, str]) -> bool:
-        """A yes to a narrower word, or a no to a broader one, is an answer too."""
-        if given.replaces == WITHDRAWN and self.index.thesaurus:
+        """A yes to a narrower word or another value, or a no to a broader word, is one too."""
+        if given.replaces == WITHDRAWN and (self.index.thesaurus or self._verdicts.fields):
             index = current_index()
             file, implied = index.file_number(given.image), index.judged(given.word)
             if file in implied.given or file in implied.rejected:

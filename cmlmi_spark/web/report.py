@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from cmlmi_spark.evaluation.fields import fields_at
 from cmlmi_spark.evaluation.figures import describe_precision, precision_figure, trend_of
 from cmlmi_spark.evaluation.stored import (
     is_learned,
@@ -63,6 +64,7 @@ def render_report(workspace: Workspace, version: Version, model: Folder) -> str:
     return environment.get_template("report.html").render(
         found=found,
         bars=model_quality,
+        fields=fields_at(found.evaluation),
         model=model.read_json("model.json"),
         model_name=name,
         is_candidate=is_candidate,

@@ -224,7 +224,7 @@ def test_a_workspace_without_an_index_is_refused(tmp_path, cmlmi):
 
 
 def test_a_failed_export_keeps_the_earlier_file(shelf, cmlmi, tmp_path, monkeypatch):
-    def fill_the_disk(file, batches):
+    def fill_the_disk(file, *_):
         file.write(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 

@@ -40,11 +40,12 @@ def command(
       cmlmi correct answers.csv -w workspace --withdraw
     """
     from cmlmi_spark.jobs.correcting import correct
-    from cmlmi_spark.settings import load_settings
+    from cmlmi_spark.jobs.remembering import settings_for
     from cmlmi_spark.workspace.versions import Workspace
 
-    settings = load_settings(config, options.overrides(given))
-    recorded = correct(Workspace.at(location), file, settings.labels, who, withdraw)
+    workspace = Workspace.at(location)
+    settings = settings_for(workspace, workspace.current(), config, options.overrides(given))
+    recorded = correct(workspace, file, settings.labels, who, withdraw)
     total = recorded.yes + recorded.no + recorded.withdrawn
     if as_json:
         print_json({"recorded": total, **recorded._asdict()})

@@ -79,7 +79,7 @@ def command(
             evaluation = renamed(read_evaluation(folder), Thesaurus.of(workspace, version))
     more = {"at_precision": figure} if precision else {}
     if evaluation:
-        print_evaluation(evaluation | more, as_json, per_word, protocol)
+        print_evaluation(evaluation | more, as_json, per_word, protocol, precision)
     elif as_json:
         print_json(more)
     if precision and not as_json:
@@ -92,9 +92,9 @@ def _on_labels(
     from cmlmi_spark.cli.running import runner_for
     from cmlmi_spark.jobs.label_sources import check_labels
     from cmlmi_spark.jobs.training import evaluate
-    from cmlmi_spark.settings import load_settings
+    from cmlmi_spark.jobs.remembering import settings_for
 
-    settings = load_settings(config, options.overrides(given), workspace.current().extraction)
+    settings = settings_for(workspace, workspace.current(), config, options.overrides(given))
     check_labels(labels, settings.labels)
     with runner_for(settings.spark) as runner:
         return evaluate(runner, workspace, model, labels, settings)

@@ -42,12 +42,12 @@ def command(
     from cmlmi_spark.collection.deletion_guards import check_collection
     from cmlmi_spark.jobs.extraction import extract
     from cmlmi_spark.jobs.label_sources import check_labels
-    from cmlmi_spark.settings import load_settings
+    from cmlmi_spark.jobs.remembering import settings_for
     from cmlmi_spark.workspace.versions import Workspace
 
     workspace = Workspace.at(location)
     check_collection(images, workspace, allow_deletions)
-    settings = load_settings(config, options.overrides(given), workspace.latest().extraction)
+    settings = settings_for(workspace, workspace.latest(), config, options.overrides(given))
     check_labels(labels, settings.labels)
     with workspace.running("extract"), runner_for(settings.spark) as runner:
         version = extract(
