@@ -151,7 +151,7 @@ def _with_fits(
 
 
 class _Tagged(NamedTuple):
-    """Some images: the file of their scores, their five words by each protocol, and `best_values`."""
+    """Some images: their scores' file, their five words by each protocol, and `best_values`."""
 
     file: str
     rows: np.ndarray

@@ -16,8 +16,6 @@ from cmlmi_spark.index.reader import Index
 from cmlmi_spark.jobs.answering import undo
 from cmlmi_spark.verdicts.recording import Answer, record
 from cmlmi_spark.verdicts.standing import Verdicts
-from cmlmi_spark.web.access import Access
-from cmlmi_spark.web.app import create_app
 from cmlmi_spark.workspace.versions import Workspace
 
 PAINTS = {"Red": (200, 30, 30), "Navy Blue": (20, 30, 120), "Green, dark": (20, 110, 40)}

@@ -91,8 +91,8 @@ def _on_labels(
 ) -> dict[str, Any]:
     from cmlmi_spark.cli.running import runner_for
     from cmlmi_spark.jobs.label_sources import check_labels
-    from cmlmi_spark.jobs.training import evaluate
     from cmlmi_spark.jobs.remembering import settings_for
+    from cmlmi_spark.jobs.training import evaluate
 
     settings = settings_for(workspace, workspace.current(), config, options.overrides(given))
     check_labels(labels, settings.labels)
