@@ -92,13 +92,17 @@ class VerdictLookup:
         words, fields = list(words), self._vocabulary.fields
         judged = self._as_said(words)
         for name in fields.among(words).names:  # A yes is a no to the field's other values.
-            values = self._as_said(it for it in self.words() if fields.of(it) == name).values()
-            given = np.concatenate([NO_FILES, *(it.given for it in values)])
+            given = self.with_value(name)
             for word in (it for it in words if fields.of(it) == name and len(given)):
                 own = judged.get(word, UNJUDGED)
                 rejected = np.union1d(own.rejected, given[~np.isin(given, own.given)])
                 judged[word] = own._replace(rejected=rejected)
         return judged
+
+    def with_value(self, field: str) -> np.ndarray:
+        """The files that people gave a value of it."""
+        values = (it for it in self.words() if self._vocabulary.fields.of(it) == field)
+        return np.concatenate([NO_FILES, *(it.given for it in self._as_said(values).values())])
 
     def _as_said(self, words: Iterable[str]) -> dict[str, Judged]:
         spellings = {it: found for it in words if (found := self._by_key.get(self._key(it)))}

@@ -80,7 +80,8 @@ def _vet(
         if not held and (objection := comparison.clearly_worse()):
             fallen = [it for it in words if comparison.term(it) in comparison.fallen] or words
             reason = f"{objection.reason}. The words that fell are {first_few(fallen)}"
-            harmless = [it for it in words if it not in fallen]
+            tied = Verdicts.of(workspace, base).fields.alongside(fallen, words)
+            harmless = [it for it in words if it not in {*fallen, *tied}]
             raise _HeldBackError(model, objection._replace(reason=reason), harmless)
 
     changes, summary = apply_checks(workspace, base, dict(changes))

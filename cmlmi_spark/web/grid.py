@@ -26,6 +26,8 @@ class Tile(NamedTuple):
     """Its score by the model alone."""
     tags: Sequence[PredictedTag] = ()
     """To ask about, in place of one word."""
+    values: Sequence[PredictedTag] = ()
+    """Of one field, to choose among."""
 
 
 def with_answers(tiles: Iterable[Tile]) -> list[Tile]:

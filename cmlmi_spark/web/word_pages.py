@@ -11,6 +11,7 @@ from cmlmi_spark.index.query import UnknownWord, quote
 from cmlmi_spark.jobs.renaming import last_renaming
 from cmlmi_spark.jobs.thesaurus_editing import Tree
 from cmlmi_spark.models.taught_models import ENOUGH_ANSWERS
+from cmlmi_spark.review.field_questions import field_choices
 from cmlmi_spark.review.questions import Reviewer
 from cmlmi_spark.review.worth import OBVIOUS
 from cmlmi_spark.web.grid import QUESTIONS_A_ROUND, Page, Tile
@@ -21,7 +22,7 @@ from cmlmi_spark.web.word_health import NEEDS, Checkup, alerts_of, predictions
 from cmlmi_spark.words.spelling import tidy_spelling
 
 WORDS_A_PAGE = 60
-FOUND_TO_SHOW, TAGS_TO_CHECK = 12, 3
+FOUND_TO_SHOW, TAGS_TO_CHECK, VALUES_OFFERED = 12, 3, 3
 
 word_pages = Blueprint("words", __name__)
 _tree = lru_cache(maxsize=1)(Tree)
@@ -94,6 +95,22 @@ def review() -> str:
     # Questions on one word are quicker to answer together.
     tiles = [Tile(it.image, word=it.word) for it in sorted(questions, key=lambda it: it.word)]
     return render_template("review.html", tiles=tiles, **card)
+
+
+@word_pages.get("/field")
+def field() -> str:
+    index, name = current_index(), request.args.get("name", "")
+    fields = index.vocabulary.fields
+    if name not in fields.names:
+        abort(404, f"There is no field {name!r}.")
+    n_open, offered = in_turn(field_choices, index, name, QUESTIONS_A_ROUND)
+    words = [it for it in dict.fromkeys(index.full_vocabulary.words) if fields.of(it) == name]
+    tiles = [
+        Tile(image, word=tags[0].word if tags else words[0], values=tags[:VALUES_OFFERED])
+        for image, tags in offered.items()
+    ]
+    values = sorted(map(fields.value, words))
+    return render_template("field.html", field=name, n_open=n_open, tiles=tiles, values=values)
 
 
 @word_pages.get("/drift")

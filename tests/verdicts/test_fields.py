@@ -16,6 +16,8 @@ from cmlmi_spark.index.reader import Index
 from cmlmi_spark.jobs.answering import undo
 from cmlmi_spark.verdicts.recording import Answer, record
 from cmlmi_spark.verdicts.standing import Verdicts
+from cmlmi_spark.web.access import Access
+from cmlmi_spark.web.app import create_app
 from cmlmi_spark.workspace.versions import Workspace
 
 PAINTS = {"Red": (200, 30, 30), "Navy Blue": (20, 30, 120), "Green, dark": (20, 110, 40)}
@@ -162,3 +164,39 @@ def test_a_value_is_renamed_only_within_its_field(shop):
     assert value(shop.by_image("annotate", shop.images / "57.png")["57.png"])[0] == "Scarlet"
     shop.correct("image,colour\n01.png,Scarlet")
     assert standing(shop, "01.png") == [("colour:Scarlet", "yes")]
+
+
+def test_the_gallery_asks_only_where_nobody_gave_a_value(shop):
+    shop.correct("image,colour\n57.png,Red")
+    client = create_app(shop.workspace, Access(public=True)).test_client()
+    page = client.get("/field?name=colour").text
+    asked = {it for it in range(N_IMAGES) if f'data-image="{it:02d}.png"' in page}
+    assert len(asked) == 12
+    assert asked <= {*range(2, 24, 3), *range(N_LABELLED + 1, N_IMAGES)}
+    assert client.get("/field?name=size").status_code == 404
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            'image,colour,name\na.jpg,"Red; Blue, dark",x\nb.jpg,,y',
+            [["colour:Red; Blue, dark"], []],
+        ),
+        ("Image, COLOUR ,tags\na.jpg, Red ,x;y\na.jpg,red,z", [["x", "y", "z", "colour:red"]]),
+        ("image,colour,sold\na.jpg,Red,1", [["colour:Red"]]),
+        ("image,colour\na.jpg,Red\na.jpg,Blue", "'a.jpg' several values of 'colour'"),
+        ("image,colour,tags\na.jpg,Red,colour:Blue", "several values"),
+        ("image,color\na.jpg,Red", "no column named 'colour'"),
+        ("image,colour,answer\na.jpg,Red,no", "some values are wrong"),
+        ("image,colour\na.jpg,#N/A", "formula's error"),
+    ],
+)
+def test_a_column_is_read_as_values(cmlmi, tmp_path, text, expected):
+    (tmp_path / "labels.csv").write_text(text)
+    outcome = cmlmi("labels", tmp_path / "labels.csv", "--field", "colour", "--format", "jsonl")
+    if isinstance(expected, str):
+        assert (outcome.status, expected in outcome.err) == (2, True)
+    else:
+        tags = [sorted(json.loads(it)["tags"]) for it in outcome.out.splitlines()]
+        assert tags == list(map(sorted, expected))

@@ -30,6 +30,7 @@ export function questions({ image, word }) {
 
 export function mark(element, answer) {
   element.dataset.answer = answer;
+  if (element.matches("button")) element.ariaPressed = answer === "yes";
   for (const button of element.querySelectorAll(".answers button")) button.ariaPressed = button.value === answer;
 }
 

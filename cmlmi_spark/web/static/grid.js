@@ -10,7 +10,7 @@ const tiles = [...document.querySelectorAll(".tile")];
 const [bar, round, closer, add, toast] = ["#selection", "#round", "#closer", "#add", "#toast"].map(find);
 const box = (tile) => tile.querySelector(".pick input");
 const selected = () => tiles.filter((it) => box(it).checked);
-const open = () => tiles.filter((it) => it.dataset.answer === "withdrawn");
+const open = () => tiles.filter((it) => it.dataset.answer === "withdrawn" && !it.querySelector(".values [data-answer=yes]"));
 const focus = (tile) => tile?.querySelector("a, button").focus();
 let anchor;
 let enlarged;
@@ -144,6 +144,40 @@ add?.addEventListener("submit", async (event) => {
   if (words && (await say([add], "yes", { words }))) add.reset();
 });
 
+// A field's values. Only the server knows which of them a yes or its undoing has replaced.
+
+const values = find("#values");
+if (values) document.addEventListener("undo", () => queueMicrotask(catchUp));
+
+function chooseValue(button) {
+  if (!button) return;
+  const tile = button.closest(".tile");
+  say([button], "yes");
+  catchUp();
+  advance(tile);
+}
+
+async function typeValue(input) {
+  const [word] = (await wordsMeant({ value: `${values.dataset.field}:${input.value.trim()}` })) ?? [];
+  if (!word) return;
+  const { image } = input.closest(".tile").dataset;
+  let button = questions({ image, word }).find((it) => it.matches("button"));
+  if (!button) {
+    button = Object.assign(document.createElement("button"), { value: "yes", textContent: word.replace(`${values.dataset.field}:`, "") });
+    Object.assign(button.dataset, { image, word, answer: "withdrawn" });
+    input.before(button);
+  }
+  input.value = "";
+  chooseValue(button);
+}
+
+for (const input of document.querySelectorAll(".values input")) {
+  input.addEventListener("keydown", ({ key }) => {
+    if (key === "Escape") focus(input.closest(".tile"));
+    else if (key === "Enter" && input.value.trim()) typeValue(input);
+  });
+}
+
 // Mouse and touch
 
 // A double click on a button is one click. Some phones do not count taps.
@@ -166,7 +200,8 @@ document.addEventListener("click", (event) => {
   const { target } = event;
   const [tile, button] = [target.closest(".tile"), target.closest("button")];
   const question = target.closest("#closer") ? enlarged : target.closest(QUESTION);
-  if (button?.value && question) {
+  if (button?.matches(".values > *")) chooseValue(button);
+  else if (button?.value && question) {
     const takeBack = () => say([question], "withdrawn", { replaces: button.value });
     if (question.dataset.answer !== button.value || closer.open) say([question], button.value);
     else takingBack = setTimeout(takeBack, event.detail ? DOUBLE_CLICK_MS : 0);
@@ -209,6 +244,7 @@ function neighbour(tile, key) {
 function sayByKey(said, target, tile) {
   if (selected().length && !round) return bar.querySelector(`[value=${said}]`).click();
   if (selected().length) return say(selected(), said).then((reply) => reply && select(tiles, false));
+  if (values && tile && said === "yes" && !closer.open) return chooseValue(target.closest(".values button") ?? tile.querySelector(".values button"));
   const question = closer.open ? tile : (target.closest(QUESTION) ?? tile?.querySelector(QUESTION) ?? find("#sought"));
   if (!question) return;
   say([question], said);
@@ -229,6 +265,8 @@ function obey(key, { target, shiftKey }) {
     if (next) closer.open ? enlarge(next) : focus(next);
     else if (key === "arrowright") (find("#next") ?? find("a[rel=next]"))?.focus();
   } else if (closer.open) return false;
+  else if (values && tile && /^[1-9]$/.test(key)) chooseValue(tile.querySelectorAll(".values button")[key - 1]);
+  else if (values && tile && key === "t") tile.querySelector(".values input").focus();
   else if (key === " " && tile && target.matches("a")) toggle(tile, !box(tile).checked, shiftKey);
   else if (key === "a") select(tiles.filter((it) => it.checkVisibility()));
   else if (key === "escape") select(tiles, false);
