@@ -9,13 +9,19 @@ from functools import partial
 
 import numpy as np
 
-from cmlmi_spark.models.basis import Basis, Batch, joint_points
-from cmlmi_spark.models.learning.example_shards import ShardExamples, TaskShare, divide, read_part
+from cmlmi_spark.models.basis import Basis, joint_points
+from cmlmi_spark.models.learning.example_shards import (
+    ShardExamples,
+    TaskShare,
+    divide,
+    read_part,
+    subset,
+)
 from cmlmi_spark.models.learning.pool import fit_scaling
 from cmlmi_spark.numerics.seeds import generator
 from cmlmi_spark.runners.runner import Runner
 from cmlmi_spark.workspace.arrays import ArraysInMemory
-from cmlmi_spark.workspace.feature_store import FeatureStore, View
+from cmlmi_spark.workspace.feature_store import Features, FeatureStore, View
 
 BITS = 1024
 IMAGES_FOR_SCALES = 256
@@ -28,11 +34,18 @@ ONES_IN_BYTE = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).su
 
 
 def signatures_of(
-    runner: Runner, store: FeatureStore, views: Sequence[View], pieces: Sequence[ShardExamples]
+    runner: Runner,
+    store: FeatureStore,
+    views: Sequence[View],
+    pieces: Sequence[ShardExamples],
+    by_details: bool = False,
 ) -> np.ndarray:
-    """(n_images, BITS / 8). The first images must be a fair sample."""
+    """(n_images, BITS / 8). The first images must be a fair sample.
+
+    `by_details` discounts the ways in which the images mostly differ, such as their subject.
+    """
     [first] = divide([it.keeping(it.rows < IMAGES_FOR_SCALES) for it in pieces], 1)
-    sign = partial(_sign, store, views, _scales(store, views, first))
+    sign = partial(_sign, store, views, *_planes(store, views, first, by_details))
     n_images = sum(len(it.rows) for it in pieces)
     parts = divide(pieces, max(runner.n_cores, n_images // IMAGES_A_TASK))
     signatures = np.empty((n_images, BITS // 8), np.uint8)
@@ -79,24 +92,39 @@ def look_alike_cells(signatures: np.ndarray, sizes: Sequence[int]) -> dict[int, 
     return cells
 
 
-def _scales(store: FeatureStore, views: Sequence[View], part: TaskShare) -> dict[str, np.ndarray]:
+def _planes(
+    store: FeatureStore, views: Sequence[View], part: TaskShare, by_details: bool
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The views' scales, and the planes' normals: (n_dimensions, BITS)."""
     [(rows, features)] = read_part(store, part, views, at_least=IMAGES_FOR_SCALES)
-    basis = Basis(ArraysInMemory({}), gamma=0)
+    basis, features = Basis(ArraysInMemory({}), gamma=0), subset(features, np.argsort(rows))
     for view in views:
-        fit_scaling(basis, view, features[view][np.argsort(rows)])
+        fit_scaling(basis, view, features[view])
+    points = _points(basis, views, features)
+    planes = generator(0, "planes").standard_normal((points.shape[1], BITS), np.float32)
+    if by_details:
+        _, spreads, axes = np.linalg.svd(points, full_matrices=False)
+        # Further down, an axis only tells one image of the sample from the rest.
+        discounts = 1 - np.minimum(1, spreads[len(spreads) // 4] / (spreads + 1e-9))
+        planes -= axes.T * discounts @ (axes @ planes)
     names = (f"{view}.{name}" for view in views for name in ("centre", "scale"))
-    return {name: basis.arrays[name] for name in names}
+    return {name: basis.arrays[name] for name in names}, planes
 
 
 def _sign(
-    store: FeatureStore, views: Sequence[View], scales: dict[str, np.ndarray], part: TaskShare
+    store: FeatureStore,
+    views: Sequence[View],
+    scales: dict[str, np.ndarray],
+    planes: np.ndarray,
+    part: TaskShare,
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """A shard at a time, so that no division of the work changes how a sum is rounded."""
     basis = Basis(ArraysInMemory(scales), gamma=0)
-    size = sum(len(scales[f"{view}.scale"]) for view in views)
-    planes, found = generator(0, "planes").standard_normal((size, BITS), np.float32), []
-    for rows, features in read_part(store, part, views):
-        batch = Batch(features, basis)
-        points = joint_points([batch.points(view)[:, 0] for view in views])
-        found.append((rows, np.packbits(points @ planes > 0, axis=1)))
-    return found
+    return [
+        (rows, np.packbits(_points(basis, views, features) @ planes > 0, axis=1))
+        for rows, features in read_part(store, part, views)
+    ]
+
+
+def _points(basis: Basis, views: Sequence[View], features: Features) -> np.ndarray:
+    return joint_points([basis.points(view, features[view])[:, 0] for view in views])

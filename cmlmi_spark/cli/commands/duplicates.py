@@ -1,0 +1,41 @@
+"""`cmlmi duplicates`"""
+
+import click
+
+from cmlmi_spark.cli import options
+from cmlmi_spark.progress import log
+
+
+@click.command()
+@options.workspace
+@options.output_format
+def command(location: str, output_format: str) -> None:
+    """List the groups of copies and near copies, the most alike first.
+
+    A likeness of 1 means the same bytes. Lower ones are pictures that were resized, saved again or
+    slightly cropped, and some that only look very alike. No file is read or changed.
+
+    \b
+    Examples:
+      cmlmi duplicates -w workspace
+      cmlmi duplicates -w workspace --format csv > duplicates.csv
+    """
+    from cmlmi_spark.cli.output import print_csv, print_json, print_table
+    from cmlmi_spark.cli.running import runner_for
+    from cmlmi_spark.jobs.duplicates import find_duplicates
+    from cmlmi_spark.settings.sections import SparkSettings
+    from cmlmi_spark.workspace.versions import Workspace
+
+    workspace = Workspace.at(location)
+    version = workspace.current()
+    with runner_for(SparkSettings()) as runner:
+        groups = find_duplicates(runner, workspace.folder, version)
+    rows = [(n, image, it.likeness) for n, it in enumerate(groups, 1) for image in it.images]
+    if output_format == "jsonl":
+        for group in groups:
+            print_json(group._asdict())
+    elif output_format == "csv":
+        print_csv(["group", "image", "likeness"], rows)
+    elif rows:
+        print_table(["group", "image", "likeness"], rows)
+    log.info("Groups: %s, with %s images.", f"{len(groups):,}", f"{len(rows):,}")
