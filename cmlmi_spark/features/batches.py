@@ -13,6 +13,7 @@ from cmlmi_spark.collection.listing import LISTING, read_image
 from cmlmi_spark.features.extraction import PICTURES_AT_ONCE, decode, extract_features
 from cmlmi_spark.features.extractor import Picture
 from cmlmi_spark.features.registry import shard_size
+from cmlmi_spark.images.capture_date import capture_date
 from cmlmi_spark.images.decoding import TooLargeForMemory, UnreadableImage
 from cmlmi_spark.images.files import with_retries
 from cmlmi_spark.runners.runner import Runner, Work
@@ -135,7 +136,7 @@ def extract_batch(
                 extracted.add(content)
                 row["extracted"] = True
                 yield lacking, content, image
-            row["content"] = content
+            row.update(content=content, taken=capture_date(data))
 
     waiting = unseen_images()
     parts: dict[tuple[str, ...], list[tuple[tuple[str, ...], Features]]] = defaultdict(list)

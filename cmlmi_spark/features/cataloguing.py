@@ -54,6 +54,8 @@ class Cataloguing:
     """None allows any deletions."""
     only: pa.ChunkedArray | None = None
     """The names of the files to read, if not all."""
+    read_dates: bool = False
+    """Whether to read again the files whose capture dates were never looked for."""
 
     @property
     def is_idle(self) -> bool:
@@ -121,11 +123,20 @@ class Cataloguing:
         return self._comparison.suspects()
 
     @cached_property
+    def _undated(self) -> str:
+        if not self.read_dates:
+            return self.db.spool(DUE, [])
+        files = self.before.relation(self.db, ["image", "content", "taken"])
+        return self.db.keep(
+            f"SELECT image, -1 AS shard FROM {files} WHERE content IS NOT NULL AND taken IS NULL"
+        )
+
+    @cached_property
     def _compared(self) -> Compared:
         db, is_new = self.db, self.before.name is None
         if (self.limits or is_new) and not db.rows(f"FROM {self.listing.files} LIMIT 1"):
             raise no_images(self.root, is_new, self.listing)
-        compared = self._comparison.run(self._suspects, db.spool(DUE, []))
+        compared = self._comparison.run(self._suspects, self._undated)
         [(count, image)] = db.rows(f"SELECT count(*), min(image) FROM {compared.left_out}")
         if count:
             log.warning(
@@ -152,7 +163,9 @@ class Cataloguing:
         contents = db.spool(INCOMPLETE, (it.incomplete() for it in stock.places(db, files)))
         if not db.count(contents):
             return None
-        return db.keep(f"SELECT image, shard FROM {files} JOIN {contents} USING (content)")
+        return db.keep(f"""
+            SELECT image, shard FROM {files} JOIN {contents} USING (content)
+            UNION ALL SELECT image, shard FROM {self._undated}""")
 
     def _refuse_only_bad_files(self, rows: str) -> None:
         if not self.before.size:

@@ -91,7 +91,7 @@ class Comparison:
         changes = db.keep(f"""
             SELECT image, known.size, known.modified_ns,
                    coalesce(known.etag, if(is_same, etag, NULL)) AS etag,
-                   known.content, known.skipped
+                   known.content, known.skipped, known.taken
             FROM {judged} WHERE NOT is_due
             AND (known.is_receipt OR is_same AND known.etag IS NULL AND etag IS NOT NULL)
             UNION ALL BY NAME SELECT image FROM {gone}""")

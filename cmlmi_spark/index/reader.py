@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,16 @@ from cmlmi_spark.features.regions import Box, ScoredBox, scored_boxes
 from cmlmi_spark.index.file_tables import Files
 from cmlmi_spark.index.manifest import SCORES, Manifest
 from cmlmi_spark.index.overlays import Overlays
-from cmlmi_spark.index.query import parse, passed_over, probabilities, quote, wanted_words
+from cmlmi_spark.index.query import (
+    FOLDER,
+    TAKEN,
+    Filter,
+    Parsed,
+    parse,
+    probabilities,
+    quote,
+    wanted_words,
+)
 from cmlmi_spark.index.row_groups import RowGroups
 from cmlmi_spark.index.sketches import Sketches, cluster
 from cmlmi_spark.index.verdict_lookup import Judged, VerdictLookup
@@ -23,6 +32,7 @@ from cmlmi_spark.storage import Folder
 from cmlmi_spark.words.hierarchy import Hierarchy
 from cmlmi_spark.words.thesaurus import Thesaurus
 from cmlmi_spark.words.vocabulary import Vocabulary
+from cmlmi_spark.workspace.records import Records
 from cmlmi_spark.workspace.tables import as_arrow, as_indices, as_numpy
 from cmlmi_spark.workspace.versions import Version, Workspace
 
@@ -195,6 +205,16 @@ class Index:
     def people(self) -> VerdictLookup:
         return VerdictLookup(self.workspace, self.version, self.vocabulary, self._files)
 
+    @cached_property
+    def records(self) -> Records:
+        return Records.open(self.workspace.folder, self.manifest.records)
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that a query can filter by."""
+        own = list(self.records.stored_names)
+        return own + [it for it in (FOLDER, TAKEN) if it not in map(str.lower, own)]
+
     def search(
         self,
         query: str,
@@ -216,15 +236,15 @@ class Index:
         those that people made certain by the model's score.
         """
         vocabulary = self.full_vocabulary if unlearned or people else self.searchable
-        predicted = None
-        if like and not query.strip():
-            wanted, scores = [], np.ones(self.size)
-        else:
-            parsed = parse(query, vocabulary)
-            wanted = sorted(wanted_words(parsed))
-            scores = probabilities(parsed, partial(self._probabilities_of, vocabulary, people))
+        predicted, wanted, warnings, scores = None, [], [], np.ones(self.size)
+        if query.strip() or not like:
+            parsed, keeps = parse(query, vocabulary, self.columns), cache(self._keeps)
+            wanted = sorted(wanted_words(parsed.query))
+            warnings += _warnings(parsed, vocabulary, wanted, min_probability)
+            of_word = partial(self._probabilities_of, vocabulary, people)
+            scores = probabilities(parsed.query, of_word, keeps)
             if grouped:
-                predicted = probabilities(parsed, partial(self._predicted, vocabulary))
+                predicted = probabilities(parsed.query, partial(self._predicted, vocabulary), keeps)
         is_match = scores >= min_probability if min_probability else scores > 0
         for word in wanted if untagged else ():
             is_match[self.judged(vocabulary.words[word]).given] = False
@@ -242,7 +262,6 @@ class Index:
         page = self._best(matches, ranks, end)[offset:]
         names = self._files.take(page, ["image", "id"]).to_pydict()
         hits = map(Hit, names["image"], map(_tidy, scores[page].tolist()), names["id"])
-        warnings = list(_warnings(query, vocabulary, wanted, min_probability))
         of_hits = () if predicted is None else list(map(_tidy, predicted[page].tolist()))
         return Results(len(matches), list(hits), warnings, int(is_likely.sum()), of_hits)
 
@@ -348,13 +367,14 @@ class Index:
     def _images(
         self, files: pa.Table, scores: pa.Table, without: Container[str] = ()
     ) -> list[IndexedImage]:
-        words, images = self.vocabulary.words, []
+        words, rules_out, images = self.vocabulary.words, self.vocabulary.fields.rules_out, []
         for file, scored in zip(self.people.applied(files), scores.to_pylist(), strict=True):
             tags = zip(*(scored[column] for column in SCORES.names[1:]), strict=True)
             predicted = [
                 PredictedTag(words[word], _tidy(probability), scored_boxes(boxes))
                 for word, probability, boxes in tags
                 if words[word] not in file["rejected"] and words[word] not in without
+                if not rules_out(file["tags"], words[word])
             ]
             if self.thesaurus:
                 predicted = self._with_implied(predicted, file["rejected"])
@@ -370,6 +390,12 @@ class Index:
                 for word in (tag.word, *self.thesaurus.above(tag.word)):
                     best.setdefault(word, tag._replace(word=word))
         return self.hierarchy.likeliest_first(best.values())
+
+    def _keeps(self, wanted: Filter) -> np.ndarray:
+        from cmlmi_spark.index.filters import Filtering
+
+        filtering = Filtering(self.workspace.folder, self.manifest, self._names, self._files)
+        return filtering.keeps(wanted)
 
     def _probabilities_of(self, vocabulary: Vocabulary, people: bool, word: int) -> np.ndarray:
         """(n_files,), with 0 where people rejected the word, and 1 where they answered yes."""
@@ -467,9 +493,9 @@ class Index:
 
 
 def _warnings(
-    query: str, vocabulary: Vocabulary, wanted: list[int], min_probability: float | None
+    parsed: Parsed, vocabulary: Vocabulary, wanted: list[int], min_probability: float | None
 ) -> Iterator[str]:
-    for phrase, word in passed_over(query, vocabulary).items():
+    for phrase, word in parsed.passed_over.items():
         yield f"{phrase!r} is read as several words. For the one word, write {quote(word)}."
     for number in wanted:
         word = vocabulary.words[number]

@@ -41,6 +41,7 @@ def reindex(
     *,
     labels: str | None = None,
     allow_deletions: bool = False,
+    read_dates: bool = False,
 ) -> Version:
     """`images` defaults to the workspace's folder; `labels` adds to and corrects people's tags."""
     images = check_reindex(workspace, images, allow_deletions)
@@ -50,7 +51,15 @@ def reindex(
         refuse_damage(workspace, base, "reindex", features=workspace.folder.is_local)
         try:
             return _reindex(
-                db, runner, workspace, base, Folder.at(images), settings, labels, allow_deletions
+                db,
+                runner,
+                workspace,
+                base,
+                Folder.at(images),
+                settings,
+                labels,
+                allow_deletions,
+                read_dates,
             )
         except Exception:
             # The winner of an overlap removes scratch files, which is not the cause to report.
@@ -76,6 +85,7 @@ def _reindex(
     settings: Settings,
     labels: str | None,
     allow_deletions: bool,
+    read_dates: bool,
 ) -> Version:
     folder, watch, top_words = workspace.folder, Stopwatch(), settings.index.top_words
     scoring, before = Scoring(folder, str(base.model)), Catalogue.open(folder, base.catalogue)
@@ -105,6 +115,7 @@ def _reindex(
             listing,
             scoring.features,
             limits,
+            read_dates=read_dates,
         )
         if not folder.is_local and is_scored and job.is_idle:
             found = job.unchanged()

@@ -192,7 +192,8 @@ def _boxed(predicted: list[PredictedTag], sought: set[str]) -> list[str]:
 def _sought(asked: Search) -> set[str]:
     vocabulary = current_index().full_vocabulary
     with suppress(InputError):
-        return {vocabulary.words[word] for word in wanted_words(parse(asked.q, vocabulary))}
+        query = parse(asked.q, vocabulary, current_index().columns).query
+        return {vocabulary.words[word] for word in wanted_words(query)}
     return set()
 
 

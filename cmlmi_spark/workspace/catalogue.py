@@ -27,12 +27,16 @@ CATALOGUE = pa.schema(
         # A digest of the file's bytes; null when the file was skipped.
         ("content", pa.string()),
         ("skipped", pa.string()),
+        # The capture date; empty if the file tells none, and null if it was never looked for.
+        ("taken", pa.string()),
     ]
 )
 FILE = ["image", "content"]
 IMAGES = pa.schema(map(CATALOGUE.field, FILE))
 NAMES = pa.schema([CATALOGUE.field("image")])
-LAYOUT = Layout("catalogues", CATALOGUE, key=("image",), present="size", repeating=("skipped",))
+LAYOUT = Layout(
+    "catalogues", CATALOGUE, key=("image",), present="size", repeating=("skipped", "taken")
+)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,13 @@ import pyarrow as pa
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.workspace.catalogue import CATALOGUE
 from cmlmi_spark.workspace.sql import Database
-from cmlmi_spark.workspace.tables import FILES_AT_ONCE, read_sound, tables_in, write_table
+from cmlmi_spark.workspace.tables import (
+    FILES_AT_ONCE,
+    in_schema,
+    read_sound,
+    tables_in,
+    write_table,
+)
 
 PLACE = "_receipts"
 
@@ -30,7 +36,9 @@ class Receipts:
         names = [name for name in tables_in(self.store, PLACE) if self.run not in name]
         if not names:
             return db.spool(CATALOGUE, [])
-        receipts = enumerate(table for _, table in read_sound(self.store, names))
+        receipts = enumerate(
+            in_schema(table, CATALOGUE) for _, table in read_sound(self.store, names)
+        )
         rows = db.spool(
             CATALOGUE.append(pa.field("receipt", pa.int64())),
             (it.append_column("receipt", pa.repeat(number, len(it))) for number, it in receipts),

@@ -39,13 +39,15 @@ def with_chunk(png, kind, body, checksum=None):
     return png[:33] + chunk + png[33:]
 
 
-def dng(preview, orientation=1):
+def dng(preview, orientation=1, **tags):
     """A camera's file with this preview, whose sensor of 192 x 128 saw a grey ramp."""
     file, sensor = io.BytesIO(), np.tile(np.linspace(0, 60_000, 192).astype(np.uint16), (128, 1))
     about = [(271, "s", 0, "Maker"), (274, "H", 1, orientation), (50706, "B", 4, b"\1\4\0\0")]
     mosaic = [(33421, "H", 2, (2, 2)), (33422, "B", 4, b"\0\1\1\2")]
     with tifffile.TiffWriter(file) as tiff:
         pixels = np.asarray(preview)
-        tiff.write(pixels, subfiletype=1, subifds=1, extratags=about, rowsperstrip=len(pixels))
+        tiff.write(
+            pixels, subfiletype=1, subifds=1, extratags=about, rowsperstrip=len(pixels), **tags
+        )
         tiff.write(sensor, photometric="cfa", extratags=mosaic)
     return file.getvalue()

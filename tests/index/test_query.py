@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cmlmi_spark.errors import InputError
-from cmlmi_spark.index.query import UnknownWord, offers, parse, passed_over, quote, wanted_words
+from cmlmi_spark.index.query import UnknownWord, offers, parse, quote, wanted_words
 from cmlmi_spark.words.spelling import tidy_spelling
 from cmlmi_spark.words.vocabulary import Vocabulary
 
@@ -43,7 +43,7 @@ def spelt_out(query):
     ],
 )
 def test_parses(text, expected):
-    assert spelt_out(parse(text, vocabulary())) == expected
+    assert spelt_out(parse(text, vocabulary()).query) == expected
 
 
 @pytest.mark.parametrize(
@@ -78,12 +78,12 @@ def test_completes_starts_of_words_before_later_parts():
 
 
 def test_a_word_under_two_nots_is_wanted():
-    assert wanted_words(parse("sky NOT (sea NOT black)", vocabulary())) == {0, 2}
+    assert wanted_words(parse("sky NOT (sea NOT black)", vocabulary()).query) == {0, 2}
 
 
 @given(st.text(' "()aNOT%\\', min_size=1).map(tidy_spelling).filter(bool))
 def test_any_word_can_be_quoted(word):
-    query = parse(f"sky AND {quote(word)}", vocabulary(["sky", word]))
+    query = parse(f"sky AND {quote(word)}", vocabulary(["sky", word])).query
     assert query.operands == (0, 1)
 
 
@@ -116,13 +116,13 @@ def pantry():
     ],
 )
 def test_other_names_find_a_word_and_its_own_spelling_wins(text, words):
-    query = parse(text, pantry())
+    query = parse(text, pantry()).query
     assert [PANTRY[it] for it in getattr(query, "operands", [query])] == words
 
 
 def test_a_phrase_that_could_be_one_word_is_pointed_out():
-    assert passed_over("cat hot dog", pantry()) == {"hot dog": "hot-dog"}
-    assert passed_over("hot AND dog OR red bell pepper OR tall grass", pantry()) == {}
+    assert parse("cat hot dog", pantry()).passed_over == {"hot dog": "hot-dog"}
+    assert parse("hot AND dog OR red bell pepper OR tall grass", pantry()).passed_over == {}
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from cmlmi_spark.cli import options
 @options.exclusion
 @options.inventory
 @options.allow_deletions
+@click.option("--read-dates", is_flag=True, help="Read the capture dates that are not yet kept.")
 @options.master
 @options.config
 @options.as_json
@@ -24,6 +25,7 @@ def command(
     location: str,
     labels: str | None,
     allow_deletions: bool,
+    read_dates: bool,
     config: str | None,
     as_json: bool,
     **given: Any,
@@ -54,6 +56,12 @@ def command(
     check_labels(labels, settings.labels)
     with workspace.running("reindex"), runner_for(settings.spark) as runner:
         version = reindex(
-            runner, workspace, settings, images, labels=labels, allow_deletions=allow_deletions
+            runner,
+            workspace,
+            settings,
+            images,
+            labels=labels,
+            allow_deletions=allow_deletions,
+            read_dates=read_dates,
         )
     print_summary(version, as_json)

@@ -56,13 +56,15 @@ def command(
     """Rank the indexed images by their probability of matching.
 
     QUERY has words in any letter case, "quoted phrases", AND, OR, NOT and brackets. Words side by
-    side mean AND. --like and --text rank its matches, or with no QUERY all the images.
+    side mean AND. COLUMN:TEXT and COLUMN:A..B keep the images with that in their record; folder:
+    and taken: need no records. --like and --text rank the matches, or with no QUERY all the images.
 
     \b
     Examples:
       cmlmi search tiger -w workspace
       cmlmi search 'tiger AND ("tall grass" OR water) NOT snow' -w workspace
       cmlmi search tiger -w workspace --untagged --min-probability 0.8 --limit all --format csv
+      cmlmi search 'tiger title:Bengal date:1900..1910 folder:box2' -w workspace
       cmlmi search tiger --like zoo/0001.jpg -w workspace
     """
     from cmlmi_spark.cli.output import print_csv, print_json
