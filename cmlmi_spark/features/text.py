@@ -17,3 +17,9 @@ def text_of(record: Mapping[str, str | None], columns: Sequence[str]) -> str:
 
 def with_text(features: Features, texts: Iterable[str | None]) -> Features:
     return {**features, TEXT: np.array([text or "" for text in texts], object)}
+
+
+def has_text(features: Features) -> np.ndarray:
+    """(n_images,)"""
+    n_images = len(next(iter(features.values())))
+    return features[TEXT] != "" if TEXT in features else np.zeros(n_images, bool)

@@ -16,14 +16,15 @@ import pyarrow as pa
 from cmlmi_spark.features.registry import vector_views
 from cmlmi_spark.models.basis import Basis
 from cmlmi_spark.models.boxes import RegionScores
-from cmlmi_spark.models.calibration.thresholds import PRECISIONS, row_of
+from cmlmi_spark.models.calibration.thresholds import row_of
 from cmlmi_spark.models.checked_thresholds import checked_thresholds
 from cmlmi_spark.models.field_shares import at_most_one
 from cmlmi_spark.models.heads.frozen_basis import FrozenBasis
 from cmlmi_spark.models.heads.head import Head
 from cmlmi_spark.models.learning.example_shards import subset
 from cmlmi_spark.models.members.registry import make_members
-from cmlmi_spark.models.scorer import Scorer, distinctiveness
+from cmlmi_spark.models.members.text import telling_words, term_weights
+from cmlmi_spark.models.scorer import WITH_TEXT, Scorer, distinctiveness
 from cmlmi_spark.settings.sections import FeatureSettings, TrainingSettings
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.words.fields import Fields
@@ -103,9 +104,12 @@ class Model(Scorer):
         """Those that a word with a head reads."""
         return self.heads[word].views if word in self._with_own_start else self.views
 
-    def thresholds(self, precision: float) -> np.ndarray:
-        """Tags at or above their word's are right that often, by the checks if there are any."""
-        bars = self.held_out_thresholds(precision)
+    def thresholds(self, precision: float, has_text: bool = False) -> np.ndarray:
+        """Tags at or above their word's are right that often, by the checks if there are any.
+
+        Images with a text have their own, since more of their tags are sure.
+        """
+        bars = self.held_out_thresholds(precision, has_text)
         if not self.checks:
             return bars
         words = self.vocabulary["word"].to_pylist()
@@ -118,16 +122,21 @@ class Model(Scorer):
         own = (row.get("head") in heads for row in self.vocabulary[n_trained:].to_pylist())
         return np.array([*[True] * n_trained, *own], bool)
 
-    def held_out_thresholds(self, precision: float) -> np.ndarray:
+    def held_out_thresholds(self, precision: float, has_text: bool = False) -> np.ndarray:
         row, bars = row_of(precision), np.full(self.n_words, np.inf, "f4")
-        bars[: self._trained_thresholds.shape[1]] = self._trained_thresholds[row]
+        if self._joint_arrays:
+            kind = WITH_TEXT if has_text and self.text else ""
+            trained = self._joint_arrays[f"{kind}thresholds"][row]
+            bars[: len(trained)] = trained
         for word, head in self._with_own_start.items():
             bars[word] = head.thresholds[row]
         return bars
 
     def text_evidence(self, text: str, word: int) -> list[str]:
         """The words of the text that speak for a tag, the strongest first."""
-        return []
+        if not (self.text and text) or word in self._with_own_start:
+            return []
+        return telling_words(text, term_weights(self.weights, self.basis, word, text))
 
     def locate(
         self, features: Features, images: np.ndarray, words: np.ndarray
@@ -173,9 +182,9 @@ class Model(Scorer):
         return distinctiveness(probabilities, self._priors, self.settings)
 
     @cached_property
-    def _trained_thresholds(self) -> np.ndarray:
+    def _joint_arrays(self) -> Arrays | None:
         joint = joint_folder(self.folder)
-        return Arrays(joint)["thresholds"] if joint else np.zeros((len(PRECISIONS), 0))
+        return Arrays(joint) if joint else None
 
     @cached_property
     def _priors(self) -> np.ndarray:

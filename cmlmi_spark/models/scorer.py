@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from cmlmi_spark.features.text import has_text
 from cmlmi_spark.models.basis import Basis, Batch
 from cmlmi_spark.models.boxes import RegionScores, find_boxes
 from cmlmi_spark.models.field_shares import ALMOST_CERTAIN, log_shares, value_columns
 from cmlmi_spark.models.learning.example_shards import subset
 from cmlmi_spark.models.members.member import Evidence, Member
 from cmlmi_spark.models.members.screen import Screen
+from cmlmi_spark.models.members.text import Text
 from cmlmi_spark.models.shortlist import Screened, Shortlist
 from cmlmi_spark.numerics.selection import best_columns, places_of
 from cmlmi_spark.settings.sections import TrainingSettings
@@ -31,6 +33,8 @@ GATED_BY_NEAREST = "root of ridge", "name in deviations"
 # The upper one gives the last float32 below 1, so that a person's yes outranks any prediction.
 LOGIT_RANGE = -60, 16.5
 BELOW_ANY_LIKELIHOOD = -100
+WITH_TEXT = "text."
+"""The prefix of the calibration and the thresholds of images that have a text."""
 
 Signals = dict[str, np.ndarray]
 
@@ -54,9 +58,13 @@ class Scorer:
     def views(self) -> list[View]:
         return sorted({view for member in self.members for view in member.views})
 
+    @cached_property
+    def text(self) -> Text | None:
+        return next((it for it in self.members if isinstance(it, Text)), None)
+
     @property
     def batch_size(self) -> int:
-        size = BYTES_A_SCREENED_SCORE if self._screened_members else BYTES_A_SCORE
+        size = BYTES_A_SCREENED_SCORE if self._screened_members and not self.text else BYTES_A_SCORE
         return min(max(BATCH_BYTES // (size * max(self.n_words, 1)), 1), 256)
 
     def batches(self, features: Features) -> Iterator[tuple[slice, Features]]:
@@ -75,14 +83,15 @@ class Scorer:
 
     def first_signal(self, features: Features) -> np.ndarray:
         """(n_images, n_words that have examples). It alone ranks images well enough to sample."""
-        evidence = self.members[0].score(self.weights, Batch(features, self.basis))
-        return next(iter(evidence.signals.values()))
+        batch = Batch(features, self.basis)
+        members = filter(None, (self.members[0], self.text))
+        return strongest_first(*(it.score(self.weights, batch).signals for it in members))
 
     def rough_signals(self, batch: Batch) -> Signals:
         """Those of every word, (n_images, n_words). One may stop short of words with no example."""
-        members = (it for it in self.members if it not in self._screened_members)
+        members = (it for it in self.members if it not in (*self._screened_members, self.text))
         evidence = [member.score(self.weights, batch) for member in members]
-        signals = self._compared(evidence, lambda it: np.broadcast_to(_best(it)[:, None], it.shape))
+        signals = self._compared(evidence, _rivals)
         return signals if self._screened_members else signals | _gated(signals)
 
     def all_signals(self, batch: Batch, rough: Signals, shortlist: Shortlist) -> Signals:
@@ -97,6 +106,10 @@ class Scorer:
         for member in self.members:
             signals |= member.refine(self.weights, batch, shortlist, signals)
         return signals
+
+    def text_signals(self, batch: Batch) -> Signals:
+        """As `rough_signals`. Their calibration adds the logit that the picture alone gives."""
+        return self._compared([self.text.score(self.weights, batch)], _rivals) if self.text else {}
 
     def locate(
         self, features: Features, images: np.ndarray, words: np.ndarray
@@ -123,6 +136,10 @@ class Scorer:
         return len(self.weights["cascade.alphas"]) if "cascade.alphas" in self.weights else 0
 
     @cached_property
+    def _has_fields(self) -> bool:
+        return "fields.fits" in self.weights
+
+    @cached_property
     def _has_shortlist(self) -> bool:
         return "shortlist.bars" in self.weights
 
@@ -132,7 +149,9 @@ class Scorer:
         return [member for member in self.members if has_screen and member.is_screened]
 
     def _compared(
-        self, evidence: list[Evidence], rivals: Callable[[np.ndarray], np.ndarray]
+        self,
+        evidence: list[Evidence],
+        rivals: Callable[[np.ndarray], np.ndarray],
     ) -> Signals:
         """The members' signals, with those of their rivals in a fused model."""
         signals = {name: signal for it in evidence for name, signal in it.signals.items()}
@@ -153,23 +172,35 @@ class Scorer:
     def _score(self, features: Features) -> tuple[np.ndarray, np.ndarray | None]:
         """The probabilities, and the order of each image's words if the model has its own."""
         probabilities, merit = self.separate_scores(features)
-        for words, fit in self._fields:
-            shares = np.exp(log_shares(logit(probabilities[:, words]), fit)[:, :-1])
-            probabilities[:, words] = np.minimum(shares, ALMOST_CERTAIN)
+        for kind, rows in self.kinds(features).items():
+            for words, fit in self._fields(kind):
+                shares = np.exp(log_shares(logit(probabilities[rows][:, words]), fit)[:, :-1])
+                probabilities[np.ix_(rows, words)] = np.minimum(shares, ALMOST_CERTAIN)
         return probabilities, merit
 
-    @cached_property
-    def _fields(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        if "fields.fits" not in self.weights:
+    def kinds(self, features: Features) -> dict[str, np.ndarray]:
+        """Which images each calibration is for, by its prefix."""
+        is_read = has_text(features) & bool(self.text)
+        return {kind: rows for kind, rows in (("", ~is_read), (WITH_TEXT, is_read)) if rows.any()}
+
+    def _fields(self, kind: str) -> list[tuple[np.ndarray, np.ndarray]]:
+        if not self._has_fields:
             return []
         columns = value_columns(self.weights["fields.numbers"])
-        return list(zip(columns, self.weights["fields.fits"], strict=True))
+        return list(zip(columns, self.weights[f"{kind}fields.fits"], strict=True))
 
     def separate_scores(self, features: Features) -> tuple[np.ndarray, np.ndarray | None]:
         """As `_score`, before a field's values compete."""
-        batch, settings = Batch(features, self.basis), self.members[0].settings
+        batch = Batch(features, self.basis)
+        probabilities, merit = self._by_picture(batch, self.rough_signals(batch))
+        if (rows := self.kinds(features).get(WITH_TEXT)) is not None:
+            signals = [*self.text_signals(batch).values(), logit(probabilities)]
+            probabilities[rows] = sigmoid(self._logits(signals, len(batch), WITH_TEXT))[rows]
+        return probabilities, merit
+
+    def _by_picture(self, batch: Batch, rough: Signals) -> tuple[np.ndarray, np.ndarray | None]:
+        settings = self.members[0].settings
         by_likelihood = settings.model == "mixhier" and settings.mixhier.rank_by_likelihood
-        rough = self.rough_signals(batch)
         if not self._has_shortlist:
             probabilities = sigmoid(self._logits(rough.values(), len(batch), ""))
             return probabilities, np.sum(list(rough.values()), axis=0) if by_likelihood else None
@@ -221,6 +252,11 @@ def logit(probabilities: np.ndarray) -> np.ndarray:
     return np.log(probabilities) - np.log1p(-probabilities)
 
 
+def strongest_first(*signals: Signals) -> np.ndarray:
+    """The highest of some members' first signals, which are ridges."""
+    return reduce(np.maximum, (next(iter(it.values())) for it in signals if it))
+
+
 def _gated(signals: Signals) -> Signals:
     gated = (name for name in signals if name in GATED_BY_NEAREST)
     return {f"{name} by nearest": signals[name] * signals["nearest"] for name in gated}
@@ -229,6 +265,10 @@ def _gated(signals: Signals) -> Signals:
 def _best(signal: np.ndarray) -> np.ndarray:
     """How strongly each image suggests its best words: a tag must compete with those."""
     return np.take_along_axis(signal, best_columns(signal, N_RIVALS), axis=1).mean(axis=1)
+
+
+def _rivals(signal: np.ndarray) -> np.ndarray:
+    return np.broadcast_to(_best(signal)[:, None], signal.shape)
 
 
 def _stacked(batches: list[np.ndarray]) -> np.ndarray:

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,7 +19,7 @@ from cmlmi_spark.models.basis import strongest
 from cmlmi_spark.models.calibration.blocks import Calibrated, calibrate_model, store_calibration
 from cmlmi_spark.models.calibration.fields import calibrate_fields
 from cmlmi_spark.models.learning.example_shards import ShardExamples, locate
-from cmlmi_spark.models.learning.examples import complete_rows, gather_examples
+from cmlmi_spark.models.learning.examples import complete_rows, gather_examples, text_arrays
 from cmlmi_spark.models.learning.folds import Folds, choose_folds, unlabelled
 from cmlmi_spark.models.learning.memory import check_memory, estimate
 from cmlmi_spark.models.learning.pool import build_pool
@@ -31,6 +32,8 @@ from cmlmi_spark.progress import log
 from cmlmi_spark.runners.runner import Runner
 from cmlmi_spark.settings import Settings
 from cmlmi_spark.storage import Folder
+from cmlmi_spark.words.names import Names, word_names
+from cmlmi_spark.words.thesaurus import Thesaurus
 from cmlmi_spark.workspace.catalogue import Catalogue
 
 NO_SKILL = (
@@ -58,14 +61,17 @@ def train_model(
     target: Folder,
     vocabulary: Sequence[str] = (),
     catalogue: Catalogue | None = None,
+    thesaurus: Thesaurus | None = None,
 ) -> Trained:
     """labels: the LABELS columns and `content`. Its test rows are never looked at.
 
     The folds imitate the images of `catalogue` that are not learned from.
     """
-    job, folds = _plan(runner, workspace, labels, settings, vocabulary, catalogue)
-    examples, reading = folds.examples, settings.labels
+    reading = settings.labels
     synonyms = read_synonyms(reading.synonyms, reading.keep_case) if reading.synonyms else {}
+    names_of = partial(word_names, thesaurus or Thesaurus(), synonyms, fields_of(reading))
+    job, folds, arrays = _plan(runner, workspace, labels, settings, vocabulary, catalogue, names_of)
+    examples = folds.examples
     names = member_names(job.features, job.settings, job.n_learned)
     members = make_members(names, job.features, job.settings)
     scorers = [Scorer(members, job.basis, job.weights(fit), len(job.words)) for fit in job.fits]
@@ -76,7 +82,7 @@ def train_model(
     check_memory(estimate(job.settings, shapes, len(examples), len(job.words)), runner.machine())
     log.info("Learning %d words from %d images", len(job.words), len(examples))
 
-    job.arrays("examples").update(examples.arrays() | {"runs": folds.runs})
+    job.arrays("examples").update(arrays | {"runs": folds.runs})
     of_cascade = [view for it in members if isinstance(it, Cascade) for view in it.stages]
     build_pool(job, runner, pieces, vectors, of_cascade)
     for member in members:
@@ -130,7 +136,8 @@ def _plan(
     settings: Settings,
     vocabulary: Sequence[str],
     catalogue: Catalogue | None,
-) -> tuple[Job, Folds]:
+    names_of: Callable[[Sequence[str]], Names],
+) -> tuple[Job, Folds, dict[str, np.ndarray]]:
     training = settings.training
     rows, learned, named = _rows_and_words(labels, settings, vocabulary)
     words = (*learned, *named)
@@ -142,12 +149,15 @@ def _plan(
         unlabelled(store, catalogue, examples),
     )
     folds = choose_folds(runner, store, views, rows, examples, backlog, training)
-    identity = [version("cmlmi-spark"), store.key, words]
+    arrays, names = folds.examples.arrays(), Names()
+    if "text" in member_names(settings.features, training, len(learned)):
+        arrays, names = arrays | text_arrays(rows, folds.examples.contents), names_of(words)
+    identity = [version("cmlmi-spark"), store.key, words, names]
     digest = hashlib.sha256(json.dumps([*identity, training.model_dump()]).encode())
-    for array in folds.examples.arrays().values():
+    for array in arrays.values():
         digest.update(array.tobytes())
     work = workspace.child(f"work/{digest.hexdigest()[:16]}")
-    return Job(work, store, settings.features, training, words, len(learned)), folds
+    return Job(work, store, settings.features, training, words, len(learned), names), folds, arrays
 
 
 def _save(job: Job, target: Folder, calibrated: Calibrated) -> None:

@@ -6,8 +6,11 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import scipy
 
 from cmlmi_spark.storage import Folder
+
+SPARSE_PARTS = "values", "columns", "starts", "shape"
 
 
 class Arrays:
@@ -35,6 +38,17 @@ class Arrays:
     def update(self, arrays: Mapping[str, np.ndarray]) -> None:
         for name, array in arrays.items():
             self[name] = array
+
+    def sparse(self, name: str) -> "scipy.sparse.csr_array":
+        if name not in self._mapped:
+            *parts, shape = (self[f"{name}.{part}"] for part in SPARSE_PARTS)
+            self._mapped[name] = scipy.sparse.csr_array(tuple(parts), shape=tuple(shape))
+        return self._mapped[name]
+
+    def set_sparse(self, name: str, matrix: "scipy.sparse.sparray") -> None:
+        rows = matrix.tocsr()
+        parts = rows.data, rows.indices.astype("i4"), rows.indptr.astype("i4"), np.array(rows.shape)
+        self.update({f"{name}.{part}": it for part, it in zip(SPARSE_PARTS, parts, strict=True)})
 
     def copy_to(self, target: Folder) -> None:
         for entry in self.folder.entries():

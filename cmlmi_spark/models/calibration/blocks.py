@@ -14,9 +14,9 @@ import pyarrow.parquet as pq
 
 from cmlmi_spark.models.calibration.audit import audit_table, find_doubts, strongest_doubts
 from cmlmi_spark.models.calibration.probabilities import (
+    PICTURE,
     Frequencies,
     Pooled,
-    Total,
     calibrate,
     fit_pooled,
 )
@@ -29,7 +29,8 @@ from cmlmi_spark.models.calibration.thresholds import (
 )
 from cmlmi_spark.models.learning.example_shards import ShardExamples
 from cmlmi_spark.models.learning.training_job import Job
-from cmlmi_spark.models.scorer import Scorer, sigmoid
+from cmlmi_spark.models.members.text import NAME
+from cmlmi_spark.models.scorer import WITH_TEXT, Scorer, logit, sigmoid
 from cmlmi_spark.numerics.logistic import Terms
 from cmlmi_spark.progress import progress, quietly
 from cmlmi_spark.runners.runner import Runner
@@ -42,6 +43,9 @@ FEW_PAIRS = 5000
 THINNED_BLOCKS = 1 / 3
 HIGHEST_SHORTLIST_BAR = np.float32(0.01)
 ROUGH = "shortlist."
+WITHOUT_TEXT = 30
+# The audit never doubts a tag when so much of its name stands in the text.
+BEARS_OUT = 0.5
 
 
 class Calibrated(NamedTuple):
@@ -49,18 +53,15 @@ class Calibrated(NamedTuple):
 
     weights: dict[str, np.ndarray]
     """Their first axis is the fits."""
-    thresholds: np.ndarray
-    """(n_fits, n_precisions, n_words)"""
     cutoffs: np.ndarray
     doubts: np.ndarray
     has_skill: bool
 
     @classmethod
     def join(cls, blocks: Sequence["Calibrated"]) -> "Calibrated":
-        weights, thresholds, cutoffs, doubts, has_skill = zip(*blocks, strict=True)
+        weights, cutoffs, doubts, has_skill = zip(*blocks, strict=True)
         return cls(
             {name: np.concatenate([it[name] for it in weights], axis=-1) for name in weights[0]},
-            np.concatenate(thresholds, axis=-1),
             np.concatenate(cutoffs),
             strongest_doubts(np.concatenate(doubts)),
             all(has_skill),
@@ -73,16 +74,24 @@ def calibrate_model(
     stored, frequencies = score_examples(job, runner, pieces, scorers), Frequencies.of(job)
     blocks = stored.blocks
     if len(blocks) == 1:  # A job for each step would take longer than the step.
-        return runner.map("Calibrating", partial(_alone, job, frequencies, stored), blocks)[0]
+        alone = partial(_calibrated, job, frequencies, {}, stored.gather)
+        return runner.map("Calibrating", alone, blocks)[0]
 
-    def total(terms_of: Callable[[Sample], Terms]) -> Terms:
-        of_block = partial(_of_block, job.work, terms_of)
+    def total(kind: str, terms_of: Callable[[Sample], Terms]) -> Terms:
+        of_block = partial(_of_block, job.work, kind, terms_of)
         return runner.reduce("Adding up the blocks", of_block, Terms.plus, blocks)
 
-    thinned = runner.map("Gathering the sample", partial(_keep_block, stored), blocks)
-    with progress("Weighing the signals"), quietly():
-        pooled = _fit_stages(Sample.join(thinned), frequencies, total)
-    finish = partial(_of_kept_block, job, frequencies, pooled)
+    pooled: dict[str, Pooled] = {}
+    samples = {"": stored.gather}
+    if job.names:
+        samples[WITH_TEXT] = partial(_kept_with_text, job, frequencies, pooled)
+    for kind, sample_of in samples.items():
+        keep = partial(_keep_block, stored, kind, sample_of)
+        thinned = Sample.join(runner.map("Gathering the sample", keep, blocks))
+        with progress("Weighing the signals"), quietly():
+            for stage, sample in ({kind: thinned} if kind else _stages(thinned)).items():
+                pooled[stage] = fit_pooled(sample, frequencies, partial(total, kind))
+    finish = partial(_calibrated, job, frequencies, pooled, partial(_kept, job.work, ""))
     return Calibrated.join(runner.map("Calibrating", finish, blocks))
 
 
@@ -90,11 +99,10 @@ def store_calibration(job: Job, target: Folder, calibrated: Calibrated) -> None:
     """Completes every fit's weights, and writes the model's tables."""
     frequencies = Frequencies.of(job)
     by_fit = calibrated.weights | {"priors": frequencies.priors.astype(np.float32)}
-    for fit in job.fits:
-        job.weights(fit).update({name: it[fit] for name, it in by_fit.items()})
-    for fit in job.fits[:-1]:
-        job.weights(fit)["thresholds"] = calibrated.thresholds[fit]
-    Arrays(target)["thresholds"] = calibrated.thresholds[-1]
+    for name, arrays in by_fit.items():
+        for fit in job.fits:
+            is_models = fit == job.fits[-1] and name.endswith("thresholds")
+            (Arrays(target) if is_models else job.weights(fit))[name] = arrays[fit]
     counts = frequencies.counts[-1].astype(np.int64)
     words = {
         "word": job.words,
@@ -109,77 +117,116 @@ def store_calibration(job: Job, target: Folder, calibrated: Calibrated) -> None:
             pq.write_table(table, file)
 
 
-def _alone(job: Job, frequencies: Frequencies, stored: StoredSample, block: range) -> Calibrated:
-    sample = stored.gather(block)
-    return _calibrated(job, frequencies, _fit_stages(sample, frequencies), sample, block)
-
-
-def _keep_block(stored: StoredSample, block: range) -> Sample:
+def _keep_block(
+    stored: StoredSample, kind: str, sample_of: Callable[[range], Sample], block: range
+) -> Sample:
     """Writes the block's pairs as one file, and returns a few that stand for them all."""
-    sample, step = stored.gather(block), round(len(stored.blocks) / THINNED_BLOCKS)
-    write_bundle(stored.folder, _block_file(block), sample.arrays())
+    sample, step = sample_of(block), round(len(stored.blocks) / THINNED_BLOCKS)
+    write_bundle(stored.folder, f"blocks/{kind}{block.start}.npz", sample.arrays())
     pairs = Pairs.join([sample.pairs.take(slice(None, None, step))])
     return sample._replace(pairs=pairs._replace(weights=pairs.weights * step))
 
 
-def _block_file(block: range) -> str:
-    return f"blocks/{block.start}.npz"
+def _kept(work: Folder, kind: str, block: range) -> Sample:
+    return Sample.read(work, f"blocks/{kind}{block.start}.npz")
 
 
-def _of_block(work: Folder, terms_of: Callable[[Sample], Terms], block: range) -> Terms:
-    return terms_of(Sample.read(work, _block_file(block)))
+def _of_block(work: Folder, kind: str, terms_of: Callable[[Sample], Terms], block: range) -> Terms:
+    return terms_of(_kept(work, kind, block))
 
 
-def _of_kept_block(
+def _kept_with_text(
     job: Job, frequencies: Frequencies, pooled: dict[str, Pooled], block: range
-) -> Calibrated:
-    return _calibrated(job, frequencies, pooled, Sample.read(job.work, _block_file(block)), block)
+) -> Sample:
+    sample = _kept(job.work, "", block)
+    return _with_text(job, sample, _Block(job, frequencies, pooled, block).by_picture(sample))
 
 
 def _stages(sample: Sample) -> dict[str, Sample]:
-    """By the prefix of their weights: with all signals, and with those that make the shortlist."""
+    """By the prefix of their weights: the picture's signals, and those that make the shortlist."""
+    sample = sample.of_pictures()
     has_shortlist = sample.n_rough < len(sample.names)
     return {"": sample} | ({ROUGH: sample.first_signals(sample.n_rough)} if has_shortlist else {})
 
 
-def _fit_stages(
-    sample: Sample, frequencies: Frequencies, total: Total | None = None
-) -> dict[str, Pooled]:
-    return {stage: fit_pooled(it, frequencies, total) for stage, it in _stages(sample).items()}
+def _with_text(job: Job, sample: Sample, by_picture: np.ndarray) -> Sample:
+    """The text's signals and the picture's logit.
+
+    A few examples' worth of those with no text stay in, so that a handful of texts decide little.
+    """
+    first, pairs = len(sample.of_pictures().names), sample.pairs
+    share = min(WITHOUT_TEXT / max((~job.has_text).sum(), 1), 1)
+    weights = pairs.weights * np.where(job.has_text[pairs.examples], 1, share).astype(np.float32)
+    signals = np.column_stack([pairs.signals[:, first:], logit(by_picture).astype(np.float32)])
+    names = [*sample.names[first:], PICTURE]
+    return Sample(names, pairs._replace(weights=weights, signals=signals), len(names))
+
+
+class _Block:
+    """Some words' weights, made stage by stage. With no `pooled`, they are all the words."""
+
+    def __init__(
+        self, job: Job, frequencies: Frequencies, pooled: dict[str, Pooled], words: range
+    ) -> None:
+        self.job, self.frequencies, self.pooled, self.words = job, frequencies, dict(pooled), words
+        self.weights: dict[str, np.ndarray] = {}
+
+    def by_picture(self, sample: Sample) -> np.ndarray:
+        by_stage = {stage: self.calibrate(stage, it) for stage, it in _stages(sample).items()}
+        if (rough := by_stage.get(ROUGH)) is None:
+            return by_stage[""]
+        # A word's shortlist is at least as long as its list in the index.
+        cutoffs = _cutoffs(self.frequencies, sample.pairs, rough, self.words)
+        bars = np.minimum(cutoffs, HIGHEST_SHORTLIST_BAR)
+        self.weights[f"{ROUGH}bars"] = np.tile(bars, (len(self.job.fits), 1))
+        return np.where(rough >= bars[sample.pairs.words - self.words.start], by_stage[""], rough)
+
+    def calibrate(self, stage: str, sample: Sample) -> np.ndarray:
+        """Returns the pairs' probabilities."""
+        pairs, frequencies, words = sample.pairs, self.frequencies, self.words
+        if stage not in self.pooled:
+            self.pooled[stage] = fit_pooled(sample, frequencies)
+        calibration = calibrate(sample, frequencies, self.pooled[stage], words)
+        is_few = len(words) == len(self.job.words) and len(pairs.words) <= FEW_PAIRS
+        for fit in np.unique(pairs.folds) if is_few else ():
+            others = sample.take(pairs.folds != fit)
+            own = calibrate(others, frequencies, fit_pooled(others, frequencies), words)
+            for whole, without_fold in zip(calibration, own, strict=True):
+                whole[fit] = without_fold[fit]
+        for name, array in calibration._asdict().items():
+            self.weights[stage + name] = array.astype(np.float32)
+        return sigmoid(calibration.logits(pairs.folds, pairs.words - words.start, pairs.signals))
+
+    def set_bars(self, kind: str, pairs: Pairs, probabilities: np.ndarray) -> np.ndarray:
+        """Returns the cut-offs."""
+        thresholds = _thresholds(self.job, pairs, probabilities, self.words)
+        if not self.pooled[kind].has_skill:
+            thresholds[:] = np.inf
+        self.weights[f"{kind}thresholds"] = thresholds
+        return _cutoffs(self.frequencies, pairs, probabilities, self.words)
 
 
 def _calibrated(
-    job: Job, frequencies: Frequencies, pooled: dict[str, Pooled], sample: Sample, block: range
+    job: Job,
+    frequencies: Frequencies,
+    pooled: dict[str, Pooled],
+    sample_of: Callable[[range], Sample],
+    words: range,
 ) -> Calibrated:
-    pairs, by_stage = sample.pairs, {}
-    weights: dict[str, np.ndarray] = {}
-    is_few = len(block) == len(job.words) and len(pairs.words) <= FEW_PAIRS
-    for stage, signals in _stages(sample).items():
-        calibration = calibrate(signals, frequencies, pooled[stage], block)
-        for fit in np.unique(pairs.folds) if is_few else ():
-            others = signals.take(pairs.folds != fit)
-            own = calibrate(others, frequencies, fit_pooled(others, frequencies), block)
-            calibration.slopes[fit], calibration.intercepts[fit] = (
-                own.slopes[fit],
-                own.intercepts[fit],
-            )
-        logits = calibration.logits(pairs.folds, pairs.words - block.start, signals.pairs.signals)
-        by_stage[stage] = sigmoid(logits)
-        weights |= {stage + name: it.astype("f4") for name, it in calibration._asdict().items()}
-
-    probabilities = by_stage[""]
-    if ROUGH in by_stage:
-        # A word's shortlist is at least as long as its list in the index.
-        rough = by_stage[ROUGH]
-        bars = np.minimum(_cutoffs(frequencies, pairs, rough, block), HIGHEST_SHORTLIST_BAR)
-        weights[f"{ROUGH}bars"] = np.tile(bars, (len(job.fits), 1))
-        probabilities = np.where(rough >= bars[pairs.words - block.start], probabilities, rough)
-    doubts = find_doubts(job.examples, frequencies.counts[-1], pairs, probabilities)
-    thresholds = _thresholds(job, pairs, probabilities, block)
-    if not pooled[""].has_skill:
-        thresholds[:] = np.inf
-    cutoffs = _cutoffs(frequencies, pairs, probabilities, block)
-    return Calibrated(weights, thresholds, cutoffs, doubts, pooled[""].has_skill)
+    block, sample = _Block(job, frequencies, pooled, words), sample_of(words)
+    pairs, probabilities = sample.pairs, block.by_picture(sample)
+    cutoffs, is_named = block.set_bars("", pairs, probabilities), np.zeros(len(pairs.words), bool)
+    if job.names:
+        sample = _with_text(job, sample, probabilities)
+        by_text = block.calibrate(WITH_TEXT, sample)
+        cutoffs = np.minimum(cutoffs, block.set_bars(WITH_TEXT, sample.pairs, by_text))
+        probabilities = np.where(job.has_text[pairs.examples], by_text, probabilities)
+        is_named = sample.pairs.signals[:, sample.names.index(NAME)] >= BEARS_OUT
+    doubted = ~(is_named & pairs.is_tagged)
+    counts = frequencies.counts[-1]
+    doubts = find_doubts(job.examples, counts, pairs.take(doubted), probabilities[doubted])
+    has_skill = any(it.has_skill for it in block.pooled.values())
+    return Calibrated(block.weights, cutoffs, doubts, has_skill)
 
 
 def _by_word(

@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from cmlmi_spark.features.text import TEXT
 from cmlmi_spark.models.calibration.sample import held_out_batches
 from cmlmi_spark.models.calibration.thresholds import LEAST_HITS, word_thresholds
 from cmlmi_spark.models.field_shares import log_shares, value_columns
 from cmlmi_spark.models.learning.example_shards import ShardExamples, TaskShare, divide
 from cmlmi_spark.models.learning.examples import TAGGED
 from cmlmi_spark.models.learning.training_job import Job
-from cmlmi_spark.models.scorer import Scorer, logit
+from cmlmi_spark.models.scorer import WITH_TEXT, Scorer, logit
 from cmlmi_spark.numerics.selection import best_columns
 from cmlmi_spark.runners.runner import Runner
 from cmlmi_spark.storage import Folder
@@ -56,9 +57,10 @@ def calibrate_fields(
     is_said = ~job.examples.silent[:, 1:]
     is_used = (is_said & (is_said.cumsum(axis=0) <= MOST_EXAMPLES)).any(axis=1)
     parts = divide([it.keeping(is_used[it.rows]) for it in pieces], runner.n_cores)
-    found = runner.map("Scoring the fields", partial(_score_part, job, scorers), parts)
-    fields = [_joined(it) for it in zip(*found, strict=True)]
-    runner.map("Calibrating the fields", partial(_store, job, target, fields), job.fits)
+    for kind in ["", WITH_TEXT][: 1 + bool(job.names)]:
+        found = runner.map("Scoring the fields", partial(_score_part, job, scorers, kind), parts)
+        fields = [_joined(it) for it in zip(*found, strict=True)]
+        runner.map("Calibrating the fields", partial(_store, job, target, kind, fields), job.fits)
 
 
 def fit_shares(held: HeldOut) -> np.ndarray:
@@ -78,12 +80,13 @@ def field_bars(held: HeldOut, fit: np.ndarray, runs: np.ndarray) -> np.ndarray:
     return np.maximum(bars, LOWEST_BAR)
 
 
-def _score_part(job: Job, scorers: Sequence[Scorer], part: TaskShare) -> list[HeldOut]:
+def _score_part(job: Job, scorers: Sequence[Scorer], kind: str, part: TaskShare) -> list[HeldOut]:
     examples, columns = job.examples, value_columns(job.examples.fields)
     is_learned = [examples.counts(without_fold=fit) > 0 for fit in job.fits]
     found: list[list[HeldOut]] = [[] for _ in columns]
     for rows, features, scorer in held_out_batches(job, scorers, part):
-        probabilities = scorer.separate_scores(features)[0]
+        read = {view: it for view, it in features.items() if kind or view != TEXT}
+        probabilities = scorer.separate_scores(read)[0]
         is_true = (examples.marks[rows] == TAGGED).toarray() & is_learned[examples.folds[rows[0]]]
         for field, words in enumerate(columns, start=1):
             said = np.flatnonzero(~examples.silent[rows, field])[:, None]
@@ -100,11 +103,11 @@ def _joined(parts: Sequence[HeldOut]) -> HeldOut:
     return HeldOut(*(it[np.argsort(held.rows)] for it in held))
 
 
-def _store(job: Job, target: Folder, fields: Sequence[HeldOut], fit: int) -> None:
+def _store(job: Job, target: Folder, kind: str, fields: Sequence[HeldOut], fit: int) -> None:
     """A fit that left out a fold is calibrated without it too, so that it can be measured."""
     examples, is_last = job.examples, fit == job.fits[-1]
     tables = Arrays(target) if is_last else job.weights(fit)
-    thresholds, fits = np.array(tables["thresholds"]), []
+    thresholds, fits = np.array(tables[f"{kind}thresholds"]), []
     has_skill = np.isfinite(thresholds).any()
     for words, every in zip(value_columns(examples.fields), fields, strict=True):
         held = HeldOut(*(it[examples.folds[every.rows] != fit] for it in every))
@@ -114,6 +117,6 @@ def _store(job: Job, target: Folder, fields: Sequence[HeldOut], fit: int) -> Non
             thresholds[:, words] = field_bars(held, fits[-1], runs)[:, None]
     # No held-out image can tell how a value with one example does.
     thresholds[:, (examples.fields > 0) & (examples.counts(without_fold=fit) < LEAST_HITS)] = np.inf
-    tables["thresholds"] = thresholds
+    tables[f"{kind}thresholds"] = thresholds
     for weights in [job.weights(fit), *[Arrays(target.child("weights"))] * is_last]:
-        weights.update({"fields.numbers": examples.fields, "fields.fits": np.array(fits)})
+        weights.update({"fields.numbers": examples.fields, f"{kind}fields.fits": np.array(fits)})

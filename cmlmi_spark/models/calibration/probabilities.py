@@ -17,6 +17,7 @@ from scipy.special import logit
 
 from cmlmi_spark.models.calibration.sample import Pairs, Sample
 from cmlmi_spark.models.learning.training_job import Job
+from cmlmi_spark.models.members.text import NAME
 from cmlmi_spark.numerics.logistic import (
     Terms,
     fit_corrections,
@@ -33,9 +34,11 @@ FIRST_SLOPE = 3
 LEAST_SKILL = 3
 # Without skill, held-out images' logits deviate from the prior's by at most this.
 UNSKILLED_DEVIATION = 0.3
-# Even odds at a cosine of 0.1, which is about where SigLIP puts them itself.
-NAME_PRIOR = np.array([6.0, 0.0, -6.0])
-NAME_SIGNALS = "name", "rivals of name"
+PICTURE = "picture"
+# The signals of a word with no example, and their prior slopes. Even odds at a cosine of 0.1 are
+# about where SigLIP puts them itself.
+NAME_SLOPES = {"name": 6, "rivals of name": 0, PICTURE: 1, NAME: 1, f"{NAME}, cubed": 4}
+NAME_INTERCEPT = -6
 
 Regression = tuple[Callable[[slice], np.ndarray], np.ndarray, np.ndarray]
 """A design, its outcomes and their weights."""
@@ -74,7 +77,7 @@ class Pooled(NamedTuple):
     coefficients: np.ndarray
     """Each signal's on a constant and on the rarity; then those of the word's traits alone."""
     by_name: np.ndarray | None
-    """For words with no example: the slopes of NAME_SIGNALS, and an intercept."""
+    """For words with no example: the slopes of the signals in NAME_SLOPES, and an intercept."""
     has_skill: bool
     """Whether the first signal goes with held-out tags more than chance would."""
 
@@ -109,7 +112,9 @@ def fit_pooled(sample: Sample, frequencies: Frequencies, total: Total | None = N
     coefficients = fit(partial(_on_signals, frequencies, len(sample.names)), prior, PRIOR_STRENGTH)
     by_name = None
     if not frequencies.counts[-1].all():
-        by_name = fit(partial(_on_names, frequencies.counts[-1]), NAME_PRIOR, 1)
+        slopes = [NAME_SLOPES[it] for it in sample.names if it in NAME_SLOPES]
+        prior = np.append(slopes, 0 if PICTURE in sample.names else NAME_INTERCEPT)
+        by_name = fit(partial(_on_names, frequencies.counts[-1], len(sample.names)), prior, 1)
     return Pooled(coefficients, by_name, _has_skill(_usable(sample.pairs, frequencies)))
 
 
@@ -142,7 +147,7 @@ def calibrate(
 
     if pooled.by_name is not None:
         slopes, is_unseen = np.zeros(len(sample.names)), own.counts[-1] == 0
-        slopes[list(map(sample.names.index, NAME_SIGNALS))] = pooled.by_name[:-1]
+        slopes[np.isin(sample.names, list(NAME_SLOPES))] = pooled.by_name[:-1]
         calibration.slopes[:, :, is_unseen] = slopes[:, None]
         calibration.intercepts[:, is_unseen] = pooled.by_name[-1]
     return calibration
@@ -186,9 +191,9 @@ def _on_signals(frequencies: Frequencies, n_signals: int, sample: Sample) -> Reg
     return design, pairs.is_tagged, pairs.weights
 
 
-def _on_names(counts: np.ndarray, sample: Sample) -> Regression:
+def _on_names(counts: np.ndarray, n_signals: int, sample: Sample) -> Regression:
     """A word with no example is taken to do as the rarer words' names do."""
     pairs = sample.pairs.take(counts[sample.pairs.words] <= np.median(counts[counts > 0]))
-    signals = pairs.signals[:, list(map(sample.names.index, NAME_SIGNALS))]
+    signals = pairs.signals[:, np.flatnonzero(np.isin(sample.names[:n_signals], list(NAME_SLOPES)))]
     matrix = np.column_stack([signals, np.ones(len(signals))])
     return matrix.__getitem__, pairs.is_tagged, pairs.weights

@@ -20,7 +20,8 @@ from cmlmi_spark.models.learning.example_shards import (
     subset,
 )
 from cmlmi_spark.models.learning.training_job import Job
-from cmlmi_spark.models.scorer import Scorer
+from cmlmi_spark.models.members.text import RIDGE
+from cmlmi_spark.models.scorer import Scorer, strongest_first
 from cmlmi_spark.models.shortlist import Shortlist
 from cmlmi_spark.runners.runner import Runner
 from cmlmi_spark.storage import Folder
@@ -54,7 +55,7 @@ class Pairs(NamedTuple):
 
 class Sample(NamedTuple):
     names: list[str]
-    """Of the signals."""
+    """Of the signals. Those of the text come last."""
     pairs: Pairs
     n_rough: int
     """The signals after these are computed for a shortlist alone."""
@@ -65,6 +66,9 @@ class Sample(NamedTuple):
     def first_signals(self, count: int) -> "Sample":
         pairs = self.pairs._replace(signals=self.pairs.signals[:, :count])
         return Sample(self.names[:count], pairs, min(count, self.n_rough))
+
+    def of_pictures(self) -> "Sample":
+        return self.first_signals(self.names.index(RIDGE)) if RIDGE in self.names else self
 
     def arrays(self, prefix: str = "") -> dict[str, np.ndarray]:
         arrays = {"names": self.names, "n_rough": self.n_rough, **self.pairs._asdict()}
@@ -115,7 +119,7 @@ def held_out_batches(
 ) -> Iterator[tuple[np.ndarray, Features, Scorer]]:
     """Examples in batches of one fold, each with the scorer that did not see them."""
     at_least = scorers[0].batch_size * job.settings.folds * 3 // 4
-    for rows, features in read_part(job.store, part, scorers[0].views, at_least):
+    for rows, features in read_part(job.store, part, scorers[0].views, at_least, job.texts):
         folds = job.examples.folds[rows]
         for fold in np.unique(folds):
             for batch, values in scorers[fold].batches(subset(features, folds == fold)):
@@ -138,9 +142,10 @@ def _score_part(
     found = []
     for rows, features, scorer in held_out_batches(job, scorers, share[1]):
         batch = Batch(features, scorer.basis)
-        rough = scorer.rough_signals(batch)
-        images, words, is_tagged, weights = strata.draw(job, rows, next(iter(rough.values())))
+        rough, of_text = scorer.rough_signals(batch), scorer.text_signals(batch)
+        images, words, is_tagged, weights = strata.draw(job, rows, strongest_first(rough, of_text))
         signals = scorer.all_signals(batch, rough, Shortlist(images, words))
+        signals |= {name: it[images, words] for name, it in of_text.items()}
         places = rows[images].astype(np.int32), words.astype(np.int32)
         values = np.column_stack(list(signals.values())).astype(np.float32, copy=False)
         found.append(Pairs(*places, job.examples.folds[places[0]], is_tagged, weights, values))

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cmlmi_spark.errors import InputError
+from cmlmi_spark.features.text import with_text
 from cmlmi_spark.workspace.feature_store import Features, FeatureStore, View
 
 
@@ -52,7 +53,11 @@ def divide(pieces: Sequence[ShardExamples], n_parts: int) -> list[TaskShare]:
 
 
 def read_part(
-    store: FeatureStore, part: TaskShare, views: Collection[View], at_least: int = 1
+    store: FeatureStore,
+    part: TaskShare,
+    views: Collection[View],
+    at_least: int = 1,
+    texts: pa.Array | None = None,
 ) -> Iterator[tuple[np.ndarray, Features]]:
     """Examples and their features, `at_least` at a time while there are that many left."""
     rows, features = [], []
@@ -61,7 +66,8 @@ def read_part(
         features.append(store.read(piece.shard, piece.contents.astype(str).tolist(), views))
         if sum(map(len, rows)) >= at_least or piece is part.pieces[-1]:
             joined = {view: np.concatenate([it[view] for it in features]) for view in views}
-            yield np.concatenate(rows), joined
+            some = np.concatenate(rows)
+            yield some, joined if texts is None else with_text(joined, texts.take(some).to_pylist())
             rows, features = [], []
 
 

@@ -10,7 +10,7 @@ import scipy
 
 from cmlmi_spark.images.raw_pairs import shared_groups
 from cmlmi_spark.labels.table import unpack_boxes, with_column
-from cmlmi_spark.numerics.arrow_columns import unpack
+from cmlmi_spark.numerics.arrow_columns import unpack, whole
 from cmlmi_spark.numerics.seeds import digest, scramble
 from cmlmi_spark.words.fields import NO_FIELDS, Fields
 from cmlmi_spark.workspace.arrays import Arrays
@@ -115,6 +115,22 @@ def silences(labels: pa.Table, rows: np.ndarray, n_examples: int, fields: Fields
             False
         )
     return silent
+
+
+def texts_of(labels: pa.Table) -> pa.Array:
+    if "text" not in labels.column_names:
+        return pa.repeat("", len(labels))
+    return whole(labels["text"]).fill_null("")
+
+
+def text_arrays(labels: pa.Table, contents: np.ndarray) -> dict[str, np.ndarray]:
+    """Each example's text, end to end. Of copies with different records, one speaks for all."""
+    rows = pa.table({"content": labels["content"], "text": texts_of(labels)})
+    one_each = rows.group_by("content").aggregate([("text", "max")])
+    places = pc.index_in(pa.array(contents).cast(pa.string()), whole(one_each["content"]))
+    texts = whole(one_each["text_max"].cast(pa.large_string())).take(places)
+    starts = np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1)
+    return {"text_starts": starts, "texts": np.frombuffer(texts.buffers()[2], np.uint8, starts[-1])}
 
 
 def group_keys(labels: pa.Table, contents: pa.Array) -> np.ndarray:

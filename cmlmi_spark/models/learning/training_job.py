@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from cmlmi_spark.models.basis import Basis
 from cmlmi_spark.models.learning.examples import Examples
 from cmlmi_spark.settings.sections import FeatureSettings, TrainingSettings
@@ -25,6 +28,8 @@ class Job:
     words: tuple[str, ...]
     n_learned: int
     """The words that have examples come first; the rest are known by name alone."""
+    names: tuple[tuple[str, ...], ...] = ()
+    """In a model that reads text, what each word may be called there."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -37,6 +42,18 @@ class Job:
     @cached_property
     def examples(self) -> Examples:
         return Examples.load(self.arrays("examples"))
+
+    @cached_property
+    def texts(self) -> pa.Array | None:
+        """The examples', in a model that reads text."""
+        if not self.names:
+            return None
+        buffers = (pa.py_buffer(self.arrays("examples")[it]) for it in ("text_starts", "texts"))
+        return pa.LargeStringArray.from_buffers(len(self.examples), *buffers)
+
+    @cached_property
+    def has_text(self) -> np.ndarray:
+        return np.diff(self.arrays("examples")["text_starts"]) > 0
 
     @property
     def n_pool(self) -> int:

@@ -37,10 +37,11 @@ def choose_words(
     if named and not can_tag_by_name(settings):
         raise InputError(
             f"{len(named)} words of --vocabulary, such as {named[0]!r}, have no example: "
-            "tagging by name alone needs --preset best with --model fused."
+            "tagging by name alone needs --text-column or --preset best, with --model fused."
         )
     return words[: settings.training.top_words], named
 
 
 def can_tag_by_name(settings: Settings) -> bool:
-    return "siglip" in settings.features.extractors and settings.training.model == "fused"
+    can_read = settings.training.text_columns or "siglip" in settings.features.extractors
+    return bool(can_read) and settings.training.model == "fused"

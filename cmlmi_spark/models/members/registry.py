@@ -6,6 +6,7 @@ from cmlmi_spark.models.members.member import Member
 from cmlmi_spark.models.members.mixhier import MixHier, mixture_families
 from cmlmi_spark.models.members.ridge import Ridge, SecondRidge
 from cmlmi_spark.models.members.screen import Screen
+from cmlmi_spark.models.members.text import Text
 from cmlmi_spark.models.members.word_names import WordNames
 from cmlmi_spark.settings.sections import FeatureSettings, TrainingSettings
 
@@ -17,6 +18,7 @@ MEMBERS: dict[str, type[Member]] = {
     "screen": Screen,
     "second_ridge": SecondRidge,
     "staged_cascade": StagedCascade,
+    "text": Text,
 }
 
 
@@ -40,6 +42,8 @@ def member_names(features: FeatureSettings, settings: TrainingSettings, n_words:
         names.append("mixhier")
     if "siglip" in features.extractors:
         names.append("names")
+    if settings.text_columns:
+        names.append("text")
     return names
 
 
