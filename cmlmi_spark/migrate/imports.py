@@ -35,7 +35,7 @@ from cmlmi_spark.verdicts.moves import Pairing
 from cmlmi_spark.verdicts.photographs import Photographs, file_keys
 from cmlmi_spark.verdicts.rules import PAIR
 from cmlmi_spark.words.spelling import word_key
-from cmlmi_spark.workspace.catalogue import FILE, readable
+from cmlmi_spark.workspace.catalogue import FILE, IMAGES, Catalogue, readable
 from cmlmi_spark.workspace.sql import Database
 from cmlmi_spark.workspace.tables import no_rows, read_table
 from cmlmi_spark.workspace.versions import Version, Workspace
@@ -60,7 +60,7 @@ def _convert(db: Database, folder: Folder, version: Version) -> dict[str, pa.Tab
     term = partial(word_key, keep_case=keep_case)
     identify = partial(rules.identified, db, photographs=UNMOVED, term=term)
     follow = partial(_follow, db, folder, version)
-    files = readable(_rows(folder, version.catalogue).select(FILE))
+    files = _files(folder, version.catalogue)
     converted: dict[str, pa.Table] = {}
 
     def add(name: str, entries: str, stamp: int, rank: int = 0) -> None:
@@ -70,14 +70,14 @@ def _convert(db: Database, folder: Folder, version: Version) -> dict[str, pa.Tab
 
     if version.index:
         tables = version.index["tables"]
-        indexed = _rows(folder, f"{tables}/files.parquet").select(FILE)
+        indexed = _files(folder, f"{tables}/files.parquet")
         people = follow(read_table(folder, f"{tables}/people.parquet"), indexed, files)
         files = pa.concat_tables(
             [files, people.select(FILE).filter(~is_among(file_keys(people), file_keys(files)))]
         )
         trained = identify(_words(people, "trained_", TRAIN))
         standing = identify(_words(people, "", REINDEX))
-        labels = _rows(folder, version.index["labels"])
+        labels = _labels(folder, version.index["labels"])
         rows = identify(entries_of_labels(follow(labels, labels, people), TRAIN, None))
         with_id = people.filter(people["id"].is_valid())
         ids = new_entries(with_id, word=ROW, answer=YES, source=REINDEX, id=with_id["id"])
@@ -96,7 +96,7 @@ def _convert(db: Database, folder: Folder, version: Version) -> dict[str, pa.Tab
     )
     for stamp, (names, table) in enumerate(pending, start=2):
         if names and names[-1] not in converted:
-            labels = _rows(folder, table)
+            labels = _labels(folder, table)
             given = identify(entries_of_labels(follow(labels, labels, files), TRAIN, None))
             add(
                 names[-1], rules.training_difference(db, given, identify(converted.values())), stamp
@@ -104,12 +104,15 @@ def _convert(db: Database, folder: Folder, version: Version) -> dict[str, pa.Tab
     return converted
 
 
-def _rows(folder: Folder, name: str | None) -> pa.Table:
-    """No rows if it is damaged, since the job that would replace it has to migrate first."""
+def _files(folder: Folder, name: str | None) -> pa.Table:
+    """No rows if it is damaged: it holds no verdict, and only tells where files went."""
     with suppress(DamagedFileError):
-        if name:
-            return read_table(folder, name)
-    return LABELS.append(pa.field("content", pa.string())).empty_table()
+        return readable(Catalogue.open(folder, name).read(FILE))
+    return no_rows(IMAGES)
+
+
+def _labels(folder: Folder, name: str | None) -> pa.Table:
+    return read_table(folder, name) if name else no_rows(LABELS.append(IMAGES.field("content")))
 
 
 def _words(people: pa.Table, prefix: str, source: str) -> pa.Table:

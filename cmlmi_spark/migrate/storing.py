@@ -1,7 +1,7 @@
 """Makes converted files: in the workspace for a writer, and in a private folder for a reader."""
 
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -32,8 +32,7 @@ def migrate(workspace: Workspace, *versions: Version) -> None:
             store_what_only_older_versions_have(workspace)
             conversions = _of_older_commits(workspace)
             for name in (it for it in due if it in conversions and not folder.exists(it)):
-                with suppress(DamagedFileError):
-                    conversions[name](folder)
+                _store(folder, name, conversions[name])
     except InputError as error:
         raise InputError(
             f"{folder} is from an earlier release, and this command needs it converted: run "
@@ -43,8 +42,7 @@ def migrate(workspace: Workspace, *versions: Version) -> None:
 
 def private_copy(workspace: Folder, name: str) -> Folder:
     """A folder of this user's that has the file, or the workspace if the file is simply lost."""
-    with cached(f"converted {workspace}") as path:
-        copy = Folder(str(path))
+    with _private_folder(workspace) as copy:
         if not copy.exists(name):
             if not (convert := _of_older_commits(Workspace(workspace)).get(name)):
                 return workspace
@@ -60,6 +58,20 @@ def sources(versions: Iterable[Version]) -> set[str]:
     """The folders that these may yet be converted from, besides those that they name."""
     older = (Manifest.from_json(it.index) for it in versions if it.index and it.format < FORMAT)
     return {replace(segment, suffix="").folder for it in older for segment in it.segments}
+
+
+def _store(workspace: Folder, name: str, convert: Convert) -> None:
+    try:
+        convert(workspace)
+    except DamagedFileError:
+        with _private_folder(workspace) as copy:
+            copy.delete(name)  # It would hide the damage from this run's checks.
+
+
+@contextmanager
+def _private_folder(workspace: Folder) -> Iterator[Folder]:
+    with cached(f"converted {workspace}") as path:
+        yield Folder(str(path))
 
 
 def _of_older_commits(workspace: Workspace) -> dict[str, Convert]:

@@ -130,17 +130,17 @@ def _find(workspace: Workspace, keep: int, grace_seconds: float, dry_run: bool) 
         return Garbage(running=running)
     horizon = time.time() - grace_seconds
     history = workspace.history()
-    # An older version may be all that is left of a model or of people's tags.
-    for damage in inspect(folder, history[-1], thorough=False, features=False).damage:
-        if damage.role in (Role.MODEL, Role.LABELS, Role.VERDICTS):
-            raise damage.as_error(folder)
-    is_converted = True
     try:
         if not dry_run:  # What is yet to be converted may be all that holds verdicts or features.
             migrate(workspace, history[-1], *(it for it in history if it.format > 1))
     except DiskFullError:
-        log.warning("Old versions and features are kept until there is room to convert them.")
-        keep, is_converted = len(history), False
+        log.warning("Only scratch is removed until there is room to convert this older workspace.")
+        scratch = _listed(folder, "work", SHAPES["work"])
+        return Garbage(names=[it for it in scratch if _is_expired(folder, it, horizon)])
+    # An older version may be all that is left of a model or of people's tags.
+    for damage in inspect(folder, history[-1], thorough=False, features=False).damage:
+        if damage.role in (Role.MODEL, Role.LABELS, Role.VERDICTS):
+            raise damage.as_error(folder)
     dropped = [
         version.number
         for version, successor in pairwise(history[: max(len(history) - keep + 1, 0)])
@@ -153,7 +153,7 @@ def _find(workspace: Workspace, keep: int, grace_seconds: float, dry_run: bool) 
         *_unneeded(folder, kept, horizon),
     ]
     try:
-        names += list(_unneeded_features(folder, kept, horizon)) if is_converted else []
+        names += list(_unneeded_features(folder, kept, horizon))
     except DamagedFileError as error:
         log.warning(
             "%s is damaged, so no features are removed while a kept version needs it. "
