@@ -85,7 +85,8 @@ class Plan:
         words += synonyms.values()
         spellings = {verdicts.term(word): verdicts.name(word) for word in words}
         settings = settings.model_copy(update={"labels": reading})
-        plan = cls(workspace, base, settings, TrainingData(verdicts, settings.features), spellings)
+        evidence = TrainingData(verdicts, settings.features, None, settings.training.text_columns)
+        plan = cls(workspace, base, settings, evidence, spellings)
         if rows is None and not plan.evidence.counts and not any(it["head"] for it in known):
             raise _nothing_to_learn(workspace)
         return plan
@@ -182,7 +183,8 @@ class Plan:
             words |= {it: self._spelling(it) for it in self.chosen.intersection(self.apart)}
         if not words or not description["basis"]:
             return model
-        evidence = TrainingData(verdicts, self.settings.features, list(words.values()))
+        features, columns = self.settings.features, self.settings.training.text_columns
+        evidence = TrainingData(verdicts, features, list(words.values()), columns)
         basis = FrozenBasis(folder.child(description["basis"]))
         by_name = {
             verdicts.term(it["word"]) for it in taught if not it["examples"] and basis.reads_text
@@ -193,7 +195,9 @@ class Plan:
             if term in trained or term in by_name or evidence.has_example(word)
         ]
         lessons = evidence.lessons(due, basis.sample, heard_by(description))
-        name = with_lessons(runner, folder, model, lessons, evidence.backlog, self.thesaurus)
+        name = with_lessons(
+            runner, folder, model, lessons, evidence.backlog, self.thesaurus, evidence.texts
+        )
         description, rows = read_model(folder, name)
         folder.delete(name)
         return write_model(folder, description, self._with_ids(rows))

@@ -41,6 +41,7 @@ from cmlmi_spark.verdicts.training_data import (
 from cmlmi_spark.words.spelling import typed_word
 from cmlmi_spark.words.thesaurus import Thesaurus
 from cmlmi_spark.workspace.catalogue import Catalogue, readable, write_catalogue
+from cmlmi_spark.workspace.records import Records
 from cmlmi_spark.workspace.sql import Database
 from cmlmi_spark.workspace.versions import Version, Workspace, unique_name
 
@@ -151,12 +152,11 @@ def start_model(runner: Runner, workspace: Workspace, settings: Settings) -> Non
     """Give an extracted workspace a model for its features, unless it has one from labels."""
     version = workspace.current()
     earlier = Scoring(workspace.folder, version.model) if version.model else None
-    if earlier and earlier.features == settings.features:
+    inputs = settings.features, settings.training.text_columns
+    if earlier and (earlier.features, tuple(earlier.text_columns)) == inputs:
         return
     if earlier and earlier.joint:
-        log.warning(
-            "The model keeps its own features until 'cmlmi train' learns from the new ones."
-        )
+        log.warning("The model keeps its features and text columns until the next 'cmlmi train'.")
         return
     words = earlier.vocabulary.words if earlier else []
     attempt = _Attempt(runner, workspace, version, words)
@@ -205,9 +205,7 @@ class _Attempt:
 
     def changes(self, is_strict: bool) -> dict[str, Any]:
         base = self.base
-        model = self.learn(
-            base.model or self.empty_model(load_settings(remembered=base.extraction)), is_strict
-        )
+        model = self.learn(base.model or self.empty_model(self._remembered()), is_strict)
         if base.index is None:
             return {"model": model, **self._first_index(model)}
         manifest, indexed = Manifest.from_json(base.index), model
@@ -250,7 +248,7 @@ class _Attempt:
                 "A word cannot be taught from these features: it needs an image that is no test "
                 "image, and an extractor that is no mixture."
             )
-        evidence = TrainingData(verdicts, scoring.features, words)
+        evidence = TrainingData(verdicts, scoring.features, words, scoring.text_columns)
         self._store_lacking_features(scoring, evidence.answers)
         # A trained word needs no example, and one that was asked for says so if it has none.
         description = read_model(self.folder, renewed)[0]
@@ -268,8 +266,18 @@ class _Attempt:
             return renewed
         self.runner.expect(Work.NEW_WORDS, len({it.word for it in lessons}.difference(kept)))
         return with_lessons(
-            self.runner, self.folder, renewed, lessons, evidence.backlog, verdicts.thesaurus
+            self.runner,
+            self.folder,
+            renewed,
+            lessons,
+            evidence.backlog,
+            verdicts.thesaurus,
+            evidence.texts,
         )
+
+    def _remembered(self) -> Settings:
+        columns = Records.open(self.folder, self.base.records).text_columns
+        return load_settings(None, {"training": {"text_columns": columns}}, self.base.extraction)
 
     def _with_fit_basis(self, scoring: Scoring) -> str:
         if not _needs_basis(self.folder, scoring.model, _size(self.folder, self.base)):
@@ -319,6 +327,7 @@ class _Attempt:
             top_words=settings.top_words,
             tables=f"index/tables/{unique_name()}",
             segments=(),
+            records=self.base.records,
         )
         with Database() as db:
             made = update_index(

@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from cmlmi_spark.errors import DamagedFileError, InputError
 from cmlmi_spark.features.registry import feature_store, vector_views
+from cmlmi_spark.features.text_store import StoreWithTexts
 from cmlmi_spark.models.heads.frozen_basis import FrozenBasis
 from cmlmi_spark.models.heads.lesson import Lesson
 from cmlmi_spark.models.heads.new_basis import SAMPLE, make_basis
@@ -99,11 +100,12 @@ def with_lessons(
     lessons: Sequence[Lesson],
     backlog: Callable[[], Sequence[str]] = tuple,
     thesaurus: Thesaurus | None = None,
+    texts_of: Callable[[Collection[str]], dict[str, str]] = lambda contents: {},
 ) -> str:
     """A trained word is corrected, and any other gets a start of its own too.
 
-    `backlog` gives a sample of the images that no training learned from. Words that were merged
-    keep a row each, and each row learns the lesson.
+    `backlog` gives a sample of the images that no training learned from, and `texts_of` images'
+    texts. Words that were merged keep a row each, and each row learns the lesson.
     """
     (description, rows), thesaurus = read_model(workspace, model), thesaurus or Thesaurus()
     if not description["basis"]:
@@ -140,9 +142,16 @@ def with_lessons(
             if lesson.unlearned or not is_trained or moved.of(lesson.word):
                 (corrected if is_trained else new).append((number, lesson))
 
-    facts = runner.map("Learning", partial(_learn, workspace, basis), [it for _, it in new])
+    others = backlog() if corrected else ()
+    named = (it for _, lesson in (*new, *corrected) for it in (*lesson.yes, *lesson.no))
+    stored, texts = (
+        feature_store(workspace, basis.features),
+        texts_of({*named, *others, *basis.sample}),
+    )
+    store = StoreWithTexts(stored.folder, stored.stores, texts)
+    facts = runner.map("Learning", partial(_learn, workspace, basis, store), [it for _, it in new])
     if corrected:
-        correct = partial(_correct, workspace, basis, description["joint"], backlog())
+        correct = partial(_correct, workspace, basis, store, description["joint"], others)
         shares = [corrected[it:][:WORDS_A_TASK] for it in range(0, len(corrected), WORDS_A_TASK)]
         facts += chain(*runner.map("Correcting", correct, shares))
     for (number, _), learned in zip([*new, *corrected], facts, strict=True):
@@ -214,14 +223,14 @@ def _new_basis(
     return name
 
 
-def _learn(workspace: Folder, basis: FrozenBasis, lesson: Lesson) -> Row:
-    head = _head_name(basis, lesson)
+def _learn(workspace: Folder, basis: FrozenBasis, store: StoreWithTexts, lesson: Lesson) -> Row:
+    head = _head_name(basis, store, lesson, _with_texts(store, basis.sample))
     if not _is_whole(workspace, head):
         # Numba takes longer to import than most commands take to run.
         from cmlmi_spark.models.heads.new_words import learn_head
 
-        store = feature_store(workspace, basis.features)
-        write_bundle(workspace, head, learn_head(basis, store, lesson))
+        pictures = feature_store(workspace, basis.features)
+        write_bundle(workspace, head, learn_head(basis, pictures, lesson))
     arrays = read_bundle(workspace, head)
     return {
         "head": head,
@@ -235,17 +244,18 @@ def _learn(workspace: Folder, basis: FrozenBasis, lesson: Lesson) -> Row:
 def _correct(
     workspace: Folder,
     basis: FrozenBasis,
+    store: StoreWithTexts,
     joint: str,
     backlog: Sequence[str],
     lessons: Sequence[tuple[int, Lesson]],
 ) -> list[Row]:
-    sample = digest("".join(backlog))
-    heads = {_head_name(basis, it[1], joint, it[0], sample): it for it in lessons}
+    sample = _with_texts(store, backlog)
+    heads = {_head_name(basis, store, it[1], joint, it[0], sample): it for it in lessons}
     if due := {head: it for head, it in heads.items() if not _is_whole(workspace, head)}:
         from cmlmi_spark.models.heads.trained_words import correct_words
         from cmlmi_spark.models.model import load_model
 
-        model, store = load_model(workspace.child(joint)), feature_store(workspace, basis.features)
+        model = load_model(workspace.child(joint))
         corrections = correct_words(model, basis, store, backlog, list(due.values()))
         for head, arrays in zip(due, corrections, strict=True):
             write_bundle(workspace, head, arrays)
@@ -253,9 +263,14 @@ def _correct(
     return [{"head": head, "cutoff": cutoff} for head, cutoff in cutoffs.items()]
 
 
-def _head_name(basis: FrozenBasis, lesson: Lesson, *others: Any) -> str:
+def _with_texts(store: StoreWithTexts, contents: Iterable[str]) -> int:
+    return digest("".join(it + store.texts.get(it, "") for it in contents))
+
+
+def _head_name(basis: FrozenBasis, store: StoreWithTexts, lesson: Lesson, *others: Any) -> str:
     """For all that decides it, so that a second try finds it, and so does an Undo."""
-    source = json.dumps([str(basis.folder), vars(lesson), others], default=_listed)
+    texts = _with_texts(store, [*lesson.yes, *lesson.no])
+    source = json.dumps([str(basis.folder), vars(lesson), texts, others], default=_listed)
     identity = _first_id(lesson.word, keep_case=False)
     return f"heads/{identity}-{hashlib.sha256(source.encode()).hexdigest()[:16]}.npz"
 

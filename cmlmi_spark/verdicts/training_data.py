@@ -24,6 +24,7 @@ from cmlmi_spark.verdicts.log import NO, ROW, TRAIN, YES
 from cmlmi_spark.verdicts.names import text_pairs
 from cmlmi_spark.verdicts.rules import PAIR, last
 from cmlmi_spark.verdicts.standing import Verdicts, words_in
+from cmlmi_spark.workspace.records import Records
 from cmlmi_spark.workspace.sql import Database
 from cmlmi_spark.workspace.tables import read_table, strings
 from cmlmi_spark.workspace.versions import Version, Workspace
@@ -33,7 +34,7 @@ NEVER = 2**63 - 1
 IS_LISTED = "(answer = 'yes' AND (channel = 'train' OR complete IS TRUE))"
 """A tag in a label row, and so not the answer to a chosen question."""
 VOICE = "image, content, word, answer, complete, boxes, stamp, batch, place, channel, turn"
-CONTENT = pa.field("content", pa.string())
+CONTENT, TEXT = (pa.field(it, pa.string()) for it in ("content", "text"))
 
 
 def changed_words(
@@ -49,11 +50,13 @@ def changed_words(
     """
     folder = workspace.folder.child(model) if model else workspace.model_folder(version)
     verdicts = Verdicts.of(workspace, version, model)
-    features = FeatureSettings.model_validate(folder.read_json("model.json")["features"])
+    facts = folder.read_json("model.json")
+    features = FeatureSettings.model_validate(facts["features"])
+    text_columns = facts.get("training", {}).get("text_columns", ())
     rows = {verdicts.term(it["word"]): it for it in read_table(folder, "words.parquet").to_pylist()}
     if said is not None:
         said = [*said, *relatives(verdicts, said, [it["word"] for it in rows.values()])]
-    evidence, learned = TrainingData(verdicts, features, said), {}
+    evidence, learned = TrainingData(verdicts, features, said, text_columns), {}
     terms = rows.keys() | evidence.counts.keys()
     terms &= terms if said is None else set(map(verdicts.term, said))
     if version.labels and not all(rows.get(it, {}).get("verdicts") for it in terms):
@@ -104,8 +107,14 @@ class TrainingData:
     """
 
     def __init__(
-        self, verdicts: Verdicts, features: FeatureSettings, words: Sequence[str] | None = None
+        self,
+        verdicts: Verdicts,
+        features: FeatureSettings,
+        words: Sequence[str] | None = None,
+        text_columns: Sequence[str] = (),
     ) -> None:
+        self._records = Records.open(verdicts.workspace.folder, verdicts.version.records)
+        self._text_columns = text_columns
         self.verdicts, self._features, self.db = verdicts, features, Database()
         db, thesaurus, checks = self.db, verdicts.thesaurus, held_out(verdicts)
         self._close = weakref.finalize(self, db.__exit__)
@@ -194,8 +203,16 @@ class TrainingData:
 
     @cached_property
     def digests(self) -> dict[str, str]:
-        """By term, with the answers that bear on it. No move or deletion of a file changes one."""
+        """By term, with the answers that bear on it, and the texts of its answered images.
+
+        No move or deletion of a file changes one.
+        """
         digests = digests_of(self.db, self._voices)
+        if texts := self._text_columns and self.texts(self.answers["content"].to_pylist()):
+            for term, content in {(it["term"], it["content"]) for it in self.answers.to_pylist()}:
+                if content in texts:
+                    own = f"{digest_of(content + texts[content]):016x}"
+                    digests[term] = summed(digests.get(term, NO_VERDICTS), own)
         for answer in (YES, NO) if self.verdicts.thesaurus.file else ():
             answers = f"(FROM {self._voices} WHERE channel = 'answer' AND answer = '{answer}')"
             for term, digest in digests_of(self.db, answers).items():
@@ -272,8 +289,12 @@ class TrainingData:
             ANTI JOIN {self._complete} USING (content) ORDER BY content LIMIT {BACKLOG_SAMPLE}""")
         return self._with_features(sample["content"]).to_pylist()
 
+    def texts(self, contents: Collection[str]) -> dict[str, str]:
+        """Of those that have any."""
+        return self._records.texts_by_content(contents, self._text_columns)
+
     def labels(self, spellings: dict[str, str], left_out: Collection[str] = ()) -> pa.Table:
-        """LABELS rows with their `content`. Test rows are as their label file has them."""
+        """LABELS rows with their `content` and `text`. Test rows are as their file has them."""
         db, rows = self.db, f"(FROM {self._rows} WHERE present)"
         written = f"""(
             FROM {self._entries} SEMI JOIN (FROM {rows} WHERE split = 'test') USING (photograph)
@@ -295,16 +316,27 @@ class TrainingData:
             db, last(f"(FROM {voices} WHERE len(boxes) > 0)"), drawn, boxes="true"
         )
         unnamed = last(f"(FROM {voices} ANTI JOIN {rows} USING (photograph))", "photograph", "turn")
+        records = db.keep(f"""
+            SELECT image, id AS own_id, text FROM {self._records.texts(db, self._text_columns)}
+            SEMI JOIN (SELECT image FROM {rows} UNION ALL SELECT image FROM {self._usable})
+            USING (image)""")
+        # The images of one id show one product, which no fold may part.
+        key = "coalesce(own_id, id)"
+        products = db.keep(f"""
+            SELECT {key} AS product FROM {rows} LEFT JOIN {records} USING (image)
+            WHERE product IS NOT NULL GROUP BY product HAVING count(*) > 1""")
         query = f"""
-            SELECT image, coalesce(COLUMNS(['tags', 'rejected']), []), split, complete, "group", id,
-                coalesce(flatten(boxes), []) AS boxes, content
+            SELECT image, coalesce(COLUMNS(['tags', 'rejected']), []), split, complete,
+                coalesce("group", 'id ' || product) AS "group", id,
+                coalesce(flatten(boxes), []) AS boxes, content, coalesce(text, '') AS text
             FROM (
                 FROM {rows} UNION ALL BY NAME
                 SELECT photograph, image, content, turn, 'train' AS split, false AS complete
                 FROM {unnamed})
             LEFT JOIN {words} USING (photograph) LEFT JOIN {boxes} USING (photograph)
+            LEFT JOIN {records} USING (image) LEFT JOIN {products} ON product = {key}
             ORDER BY place, channel = 'train', turn"""
-        return db.table(query).cast(LABELS.append(CONTENT))
+        return db.table(query).cast(LABELS.append(CONTENT).append(TEXT))
 
     def has_complete_row(self, contents: pa.ChunkedArray) -> pa.ChunkedArray:
         return pc.is_in(contents, self.db.table(f"SELECT content FROM {self._complete}")["content"])

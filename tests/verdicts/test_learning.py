@@ -61,7 +61,25 @@ def test_a_first_label_file_reaches_training_as_it_was_read(library, ask):
     workspace, version = library.workspace, library.workspace.current()
     read = collect_labels(library.spark, workspace, version, str(path), library.settings.labels)
     plan = retraining.Plan.of(workspace, version, library.settings, read, str(path))
-    assert plan.labels.to_pylist() == read.to_pylist()
+    assert plan.labels.drop_columns("text").to_pylist() == read.to_pylist()
+
+
+def test_training_gets_every_images_text_and_keeps_a_product_together(trained, answer, ask):
+    (path := trained.folder / "records.csv").write_text(
+        "image,id,title\n00.png,P,Dawn\n02.png,P,\n01.png,Q,Sleet\n10.png,R,=Noon\n"
+    )
+    answer("10.png,sky,yes")
+    ask("train", "--records", path, "--text-column", "TITLE")
+    rows = read_table(trained.workspace.folder, trained.workspace.current().labels).to_pylist()
+    assert {it["image"]: (it["text"], it["group"]) for it in rows if it["text"]} == {
+        "00.png": ("Dawn", "id P"),
+        "02.png": ("Dawn", "id P"),
+        "01.png": ("Sleet", None),
+        "10.png": ("=Noon", None),
+    }
+    assert ask("train", "--changed")[0]["refitted"] == []
+    path.write_text("image,title\n10.png,Midday\n")
+    assert ask("train", "--changed", "--records", path)[0]["refitted"] == ["sky"]
 
 
 def test_every_training_learns_from_answers_but_none_on_a_test_image(trained, answer, ask):
