@@ -21,7 +21,7 @@ def best_values(probabilities: np.ndarray, met: np.ndarray, numbers: np.ndarray)
     """
     best = np.zeros((len(met), numbers.max(initial=0)), np.intp)
     for field, words in enumerate(value_columns(numbers)):
-        best[:, field] = words[probabilities[:, words].argmax(axis=1)]
+        best[:, field] = words[probabilities[:, words].argmax(axis=1)] if len(words) else 0
     return np.stack([best, np.take_along_axis(met, best, axis=1)], axis=1)
 
 
@@ -38,7 +38,7 @@ def measure_fields(
             (fields.value(true), fields.value(words[columns[image]]), met[image])
             for image, tags in enumerate(given)
             for true in tags
-            if fields.of(true) == name
+            if fields.of(true) == name == fields.of(words[columns[image]])
         ]
         if not pairs:
             continue

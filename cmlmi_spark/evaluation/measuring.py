@@ -188,20 +188,13 @@ def _evaluate(
     # Labels that never use a taught word say nothing of where it is wrong.
     is_taught = np.arange(n_words) >= (model.joint.n_words if model.joint else 0)
     is_counted = ~is_taught | (truth.tags.sum(axis=0) > 0)
-    facts = (
-        truth.tags,
-        truth.silent,
-        model.field_numbers,
-        model.cutoffs,
-        thresholds,
-        model.hierarchy,
-    )
+    facts = truth, model.field_numbers, model.cutoffs, thresholds, model.hierarchy
     tag = partial(_tag_part, scratch, batches, *facts, blocks)
     try:
         by_part = runner.map("Tagging for the evaluation", tag, divide(pieces, runner.n_cores))
         tagged = [it for part in by_part for it in part]
         files = {it.file: it.rows for it in tagged}
-        measure = partial(_measure_block, scratch, files, truth._replace(values=[]), is_counted)
+        measure = partial(_measure_block, scratch, files, truth, is_counted)
         rankings, at_thresholds, by_stretch, best_boxes, shown = zip(
             *runner.map("Measuring", measure, blocks), strict=True
         )
@@ -233,8 +226,7 @@ def _evaluate(
 def _tag_part(
     scratch: Folder,
     batches: Callable[[TaskShare], Batches],
-    is_true: sparse.csr_array,
-    silent: np.ndarray,
+    truth: Truth,
     fields: np.ndarray,
     cutoffs: np.ndarray,
     thresholds: np.ndarray,
@@ -243,20 +235,20 @@ def _tag_part(
     part: TaskShare,
 ) -> list[_Tagged]:
     tagged: list[_Tagged] = []
-    is_judged = is_true.sum(axis=0) > 0
+    is_judged = truth.tags.sum(axis=0) > 0
     for rows, features, scorer in batches(part):
         probabilities, distinctiveness = scorer.predict(features)
         # Only these can be measured or shown.
         count = min(TOP_IMAGES, len(rows))
         bars = np.maximum(np.partition(probabilities, -count, axis=0)[-count], cutoffs)
-        tags = images, words = places_of(is_true[rows].toarray() | (probabilities >= bars))
+        tags = images, words = places_of(truth.tags[rows].toarray() | (probabilities >= bars))
         lists = scorer.boxes(features, images, words, probabilities[tags])
         owners = pc.list_parent_indices(lists).to_numpy()
         values = (it.to_numpy() for it in lists.flatten().flatten())
         boxes = np.column_stack([words[owners], rows[images[owners]], *values])
         raised = hierarchy.raised(probabilities)
         if fields.any():  # A row that says nothing of a word cannot show it to be wrong.
-            raised = np.where(silent[rows][:, fields], 0, raised)
+            raised = np.where(truth.silent[rows][:, fields], 0, raised)
         # A fit that left out a fold has thresholds that were chosen without it too.
         own = scorer.weights["thresholds"] if "thresholds" in scorer.weights else thresholds  # noqa: SIM401
         met = precisions_met(raised, own)

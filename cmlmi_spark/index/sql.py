@@ -23,10 +23,14 @@ SELECT f.image, f.id, f.content, p.word, 'model' AS source, p.probability,
        p.best.right AS box_right, p.best.bottom AS box_bottom, p.boxes
 FROM (SELECT *, {best} AS best FROM postings) p
 JOIN files f ON f.segment = p.segment AND f.row = p.row
-WHERE NOT array_contains(f.rejected, p.word)
+WHERE NOT array_contains(f.rejected, p.word){of_fields}
 UNION ALL
 SELECT image, id, content, {unnest}(tags), 'person', NULL, NULL, NULL, NULL, NULL, NULL
 FROM files"""
+# A person's value of a field is a no to its other values.
+NO_OTHER_VALUE = """
+AND (instr(p.word, {start}) <> 1 OR array_contains(f.tags, p.word)
+     OR instr(chr(10) || {join}(f.tags, chr(10)), chr(10) || {start}) = 0)"""
 # A stored word stands for its name in the thesaurus and for all above that.
 WITH_THESAURUS = """,
 stored AS ({tags}
@@ -74,6 +78,7 @@ class Dialect(NamedTuple):
     quote: str
     table: Callable[[str, Iterable[str]], str]
     unnest: str
+    join: str
     best: str
     boxes: str
     text: str
@@ -95,7 +100,9 @@ def view_sql(index: Index, dialect: str, name: str) -> str:
         for outdated, names in by_outdated.items()
         if names
     ] or [POSTINGS.format(table=NO_POSTINGS.format(boxes=syntax.boxes))]
-    tags = TAGS.format(best=syntax.best, unnest=syntax.unnest)
+    starts = (syntax.text.format(f"{it}:".encode().hex()) for it in index.vocabulary.fields.names)
+    of_fields = "".join(NO_OTHER_VALUE.format(start=it, join=syntax.join) for it in starts)
+    tags = TAGS.format(best=syntax.best, unnest=syntax.unnest, of_fields=of_fields)
     if index.thesaurus and (meanings := _meanings(index, syntax)):
         tags = WITH_THESAURUS.format(tags=tags, meanings=meanings, unnest=syntax.unnest)
     return VIEW.format(
@@ -175,6 +182,7 @@ DIALECTS = {
         quote="`",
         table=_spark_table,
         unnest="explode",
+        join="array_join",
         best="try_element_at(boxes, 1)",
         boxes=f"ARRAY<STRUCT<{', '.join(f'`{it}`: FLOAT' for it in BOX_FIELDS)}>>",
         text="CAST(X'{}' AS STRING)",
@@ -184,6 +192,7 @@ DIALECTS = {
         quote='"',
         table=_duckdb_table,
         unnest="unnest",
+        join="array_to_string",
         best="boxes[1]",
         boxes="STRUCT({})[]".format(", ".join(f'"{it}" FLOAT' for it in BOX_FIELDS)),
         text="decode(from_hex('{}'))",

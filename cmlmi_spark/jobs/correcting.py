@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from cmlmi_spark.jobs.label_sources import in_known_words
 from cmlmi_spark.labels import NoAnswersError, read_labels
+from cmlmi_spark.labels.field_columns import check_one_value
 from cmlmi_spark.labels.matching import files_named, match_files
 from cmlmi_spark.progress import log
 from cmlmi_spark.review.skips import skip
@@ -50,6 +51,7 @@ def correct(
         log.warning("%s", error)
         return Recorded(0, 0, 0, [], [])
     labels, unknown = _matched(verdicts, in_known_words(workspace, verdicts.version, labels))
+    check_one_value(labels, verdicts.fields)
     with Database() as db:
         if withdraw:
             named = verdicts.identified(db, entries_of_labels(labels, CORRECT, file))

@@ -50,6 +50,8 @@ def with_values(cells: Cells, fields: dict[int, str], tags: pa.Array) -> pa.Arra
 
 def check_one_value(labels: pa.Table, fields: Fields) -> None:
     """labels: a row for each image, with each word once."""
+    if not fields:
+        return
     rows, words = unpack(labels["tags"])
     tags = pa.table({"row": rows, "field": map_distinct(words, fields.of, pa.string())})
     counts = (

@@ -159,8 +159,7 @@ def _parted(tags: pa.Array, settings: LabelSettings) -> pa.Array:
 
 def _finish(rows: pa.Table, settings: LabelSettings) -> pa.Table:
     labels = without_repeats(respell(merge_rows(rows), settings))
-    if fields := fields_of(settings):
-        check_one_value(labels, fields)
+    check_one_value(labels, fields_of(settings))
     return labels
 
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from cmlmi_spark.words.spelling import tidy_spelling, word_key
+
+REMEMBERED = 100_000
 
 
 class Value(NamedTuple):
@@ -28,7 +30,7 @@ class Fields:
     def named(cls, names: Iterable[str] | None) -> "Fields":
         """Each once, as it was first spelt."""
         firsts: dict[str, str] = {}
-        for name in names or ():
+        for name in filter(word_key, names or ()):
             firsts.setdefault(word_key(name), tidy_spelling(name))
         return cls(tuple(firsts.values()))
 
@@ -42,15 +44,15 @@ class Fields:
 
     def of(self, word: str) -> str | None:
         """The field that the word is a value of."""
-        return self._parts(word)[0]
+        return _parts(self.names, word)[0]
 
     def value(self, word: str) -> str:
         """Without its field's name."""
-        return self._parts(word)[1]
+        return _parts(self.names, word)[1]
 
     def spelling(self, word: str) -> str:
         """`Colour: Red` is `colour:Red`."""
-        name, value = self._parts(word)
+        name, value = _parts(self.names, word)
         return word if name is None else f"{name}:{value}"
 
     def numbers(self, words: Sequence[str]) -> np.ndarray:
@@ -86,21 +88,18 @@ class Fields:
                 values[name] = Value(self.value(word), 1.0, True, "person")
         return values
 
-    def _parts(self, word: str) -> tuple[str | None, str]:
-        # A field's name may hold a colon too, as `dc:type` does.
-        end = word.find(":") if self.names else -1
-        while end >= 0:
-            if (name := self._by_key.get(word_key(word[:end]))) and word[end + 1 :].strip():
-                return name, word[end + 1 :].strip()
-            end = word.find(":", end + 1)
-        return None, word
-
-    @cached_property
-    def _by_key(self) -> dict[str, str]:
-        return {word_key(name): name for name in self.names}
-
 
 NO_FIELDS = Fields()
+
+
+@lru_cache(REMEMBERED)
+def _parts(names: tuple[str, ...], word: str) -> tuple[str | None, str]:
+    """Its field, if any, and the rest. A field's name may hold a colon too, as `dc:type` does."""
+    for name in sorted(names, key=len, reverse=True):
+        *start, value = word.split(":", name.count(":") + 1)
+        if value.strip() and word_key(":".join(start)) == word_key(name):
+            return name, value.strip()
+    return None, word
 
 
 def values_as_json(values: Mapping[str, Value]) -> dict[str, dict[str, object]]:

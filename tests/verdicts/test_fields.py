@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 
+import duckdb
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -13,6 +14,7 @@ from PIL import Image
 from cmlmi_spark.api.tagger import Tagger
 from cmlmi_spark.cli.main import main
 from cmlmi_spark.index.reader import Index
+from cmlmi_spark.index.sql import view_sql
 from cmlmi_spark.jobs.answering import undo
 from cmlmi_spark.verdicts.recording import Answer, record
 from cmlmi_spark.verdicts.standing import Verdicts
@@ -130,6 +132,11 @@ def test_a_later_yes_replaces_a_value_until_it_is_undone(shop):
     assert value(line) == ("Navy Blue", True, "person")
     assert line["people_tags"] == ["colour:Navy Blue"]
     assert "00.png" not in shop.by_image("search", '"colour:Red"', "--limit", 100)
+    with duckdb.connect() as db:
+        db.execute(view_sql(Index.open(shop.workspace), "duckdb", "tags"))
+        words = db.sql("SELECT image, list(DISTINCT word) FROM tags GROUP BY image").fetchall()
+    assert dict(words)["00.png"] == ["colour:Navy Blue"]
+    assert len(dict(words)["60.png"]) == 4
     undo(shop.workspace, batch, "x", "me")
     assert standing(shop, "00.png") == [("colour:Red", "yes")]
     assert "00.png" in shop.by_image("search", '"colour:Red"', "--limit", 100)

@@ -39,7 +39,7 @@ class Examples:
 
     def is_silent(self, rows: np.ndarray, words: np.ndarray | int) -> np.ndarray:
         """For pairs of example and word, which are broadcast."""
-        if not len(self.fields):
+        if not self.fields.any():
             return np.zeros(np.broadcast(rows, words).shape, bool)
         return self.silent[rows, self.fields[words]]
 
