@@ -16,7 +16,7 @@ LINEAR_TOLERANCE = 0.1
 MOST_SWEEPS = 2000
 
 
-def _compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """Numba keeps the machine code in the install or the home, if it may write to either."""
 
     def decorate(function: Callable[..., Any]) -> Any:
@@ -39,21 +39,21 @@ def class_costs(labels: np.ndarray, cost: float, balance: float) -> np.ndarray:
     return np.where(labels == 0, 0, costs).astype(np.float32)
 
 
-@_compiled(fastmath=True, inline="always")
+@compiled(fastmath=True, inline="always")
 def _violation(alpha: float, gradient: float, cost: float) -> float:
     if gradient < 0:
         return -gradient if alpha < cost else 0.0
     return gradient if alpha > 0 else 0.0
 
 
-@_compiled(fastmath=True, inline="always")
+@compiled(fastmath=True, inline="always")
 def _add_scaled(total: np.ndarray, row: np.ndarray, scale: float) -> None:
     factor = np.float32(scale)
     for column in range(len(row)):
         total[column] += factor * row[column]
 
 
-@_compiled(fastmath=True, inline="always")
+@compiled(fastmath=True, inline="always")
 def _dot(left: np.ndarray, right: np.ndarray) -> np.float32:
     total = np.float32(0)
     for column in range(len(left)):
@@ -90,7 +90,7 @@ def solve_kernel_svm(
     return alphas * labels, scores
 
 
-@_compiled(fastmath=True)
+@compiled(fastmath=True)
 def _descend_kernel(
     shared: np.ndarray,
     own_rows: np.ndarray,
@@ -132,7 +132,7 @@ def score_rows(points: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.
     return scores
 
 
-@_compiled(fastmath=True)
+@compiled(fastmath=True)
 def _score_rows(
     points: np.ndarray, rows: np.ndarray, weights: np.ndarray, scores: np.ndarray
 ) -> None:
@@ -156,7 +156,7 @@ def solve_linear_svm(
     return weights
 
 
-@_compiled(fastmath=True)
+@compiled(fastmath=True)
 def _descend_linear(
     points: np.ndarray,
     rows: np.ndarray,
@@ -201,7 +201,7 @@ def _descend_linear(
             _reshuffle(active[:n_active], sweep)
 
 
-@_compiled()
+@compiled()
 def _reshuffle(order: np.ndarray, state: int) -> None:
     """Coordinate descent converges much faster when its order keeps changing."""
     for place in range(len(order) - 1, 0, -1):

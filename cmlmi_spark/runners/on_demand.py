@@ -19,8 +19,8 @@ class Place(IntEnum):
 
 
 MOST = {
-    Work.READ: (8, 1000),  # One batch, which a pool could not share.
-    Work.TRAIN: (0, 1000),
+    Work.READ: (8, 10_000),  # One batch, which a pool could not share.
+    Work.TRAIN: (0, 10_000),
     Work.SCORE: (1000, 20_000),
     Work.SKETCH: (20_000, 100_000),
     Work.NEW_WORDS: (4, 16),
@@ -28,6 +28,8 @@ MOST = {
     Work.FILES: (0, math.inf),
 }
 """Of each kind of work, the most for this process, and the most before Spark repays its start."""
+MOST_ON_MANY_CORES = {Work.READ: 1000, Work.TRAIN: 1000}
+"""Where Spark would have more cores than the processes take, it repays its start sooner."""
 
 
 class OnDemand(Runner):
@@ -46,6 +48,11 @@ class OnDemand(Runner):
 
     def expect(self, work: Work, amount: int) -> None:
         self._needed = max(self._needed, Place(sum(amount > most for most in MOST[work])))
+        if amount > MOST_ON_MANY_CORES.get(work, math.inf):
+            from cmlmi_spark.runners.processes import MOST_PROCESSES, usable_cores
+
+            if usable_cores() > MOST_PROCESSES:
+                self._needed = Place.SPARK
 
     def start_spark(self) -> Runner:
         self._needed = Place.SPARK

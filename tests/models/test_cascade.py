@@ -1,11 +1,14 @@
 """Line numbers are those of Algorithm 1 in the cascade's paper."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.optimize import lsq_linear
+from scipy.sparse import csr_array
 
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.features.regions import REGIONS
@@ -94,6 +97,24 @@ def test_stored_weights_give_the_scores_that_training_held_out(learned_once, pic
     assert_allclose(scores[np.arange(len(images)), problem.folds], held_out, atol=0.03)
     # The fit on everything has seen these images, and so does better on them.
     assert scores[:, -1] @ problem.labels > held_out @ problem.labels
+
+
+def test_an_image_whose_row_is_silent_on_the_field_is_no_negative(learned_once, pictures):
+    learned = learned_once("cascade")
+    job = replace(learned.trained.job)
+    word = word_of(job, pictures, "cow")
+    marks, is_forgotten = job.examples.marks.toarray(), np.arange(len(pictures)) % 4 > 0
+    has_cow = marks[:, word.number] > 0
+    marks[is_forgotten, word.number] = 0
+    fields = (np.arange(len(job.words)) == word.number) * 1
+    silent = is_forgotten[:, None] & [False, True]
+    job.__dict__["examples"] = replace(
+        job.examples, marks=csr_array(marks), fields=fields, silent=silent
+    )
+    [member] = learned.model.members
+    batch = Batch(features_of(in_training_order(job, pictures)), job.basis)
+    scores = member.score(fit_cascade(member.views, job, word)[-1], batch).signals["cascade"][:, 0]
+    assert np.mean(scores[has_cow & is_forgotten] > 0) > 0.7
 
 
 def test_a_sample_of_the_images_gets_the_scores_that_they_have_among_all(learned_once, pictures):

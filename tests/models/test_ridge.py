@@ -1,3 +1,6 @@
+from dataclasses import replace
+from itertools import product
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -6,16 +9,25 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from cmlmi_spark.models.basis import Batch
 from cmlmi_spark.models.members.ridge import Ridge
+from cmlmi_spark.runners.runner import Runner
+from cmlmi_spark.storage import Folder
 from tests.models.planted import features_of, truth_of
 
 
 @pytest.mark.parametrize("size", ["whole", "limited"])
-def test_each_fit_is_scikit_learns_kernel_ridge_on_all_rows_outside_its_fold(
-    learned_once, pictures, unseen, size
+def test_each_fit_is_scikit_learns_kernel_ridge_on_the_rows_that_speak_outside_its_fold(
+    learned_once, pictures, unseen, tmp_path, size
 ):
     trained = learned_once("fused", size).trained
-    job = trained.job
+    job = replace(trained.job, work=Folder.at(str(tmp_path)))
+    trained.job.basis.arrays.copy_to(job.basis.arrays.folder)
+    fields = np.arange(len(job.words)) % 2
+    silent = (np.arange(len(pictures)) % 3 == 0)[:, None] & [False, True]
+    job.arrays("examples").update(
+        replace(trained.job.examples, fields=fields, silent=silent).arrays()
+    )
     member, settings = Ridge(job.features, job.settings), job.settings.ridge
+    member.train(job, Runner(), trained.pieces)
     by_content = {picture.content: picture for picture in pictures}
     ordered = [by_content[content] for content in job.examples.contents.astype(str)]
     batches = [Batch(features_of(it), job.basis) for it in (ordered, unseen[:50])]
@@ -31,12 +43,14 @@ def test_each_fit_is_scikit_learns_kernel_ridge_on_all_rows_outside_its_fold(
         curved = columns[0] @ np.linalg.solve(columns[1], columns[2].T)
         return curved + settings.linear_weight * left @ right.T + 1
 
-    for fit in job.fits:
-        rows = job.examples.folds != fit
+    for fit, field in product(job.fits, (0, 1)):
+        rows, words = (job.examples.folds != fit) & ~silent[:, field], fields == field
         oracle = KernelRidge(settings.penalty, kernel="precomputed")
         oracle.fit(kernel(known[rows], known[rows]), truth_of(ordered, job.words)[rows] * 1.0)
         ours = member.score(job.weights(fit), batches[1]).signals["ridge"]
-        assert_allclose(ours, oracle.predict(kernel(new, known[rows])), atol=5e-3)
+        assert_allclose(
+            ours[:, words], oracle.predict(kernel(new, known[rows]))[:, words], atol=5e-3
+        )
 
 
 @pytest.mark.parametrize("size", ["whole", "limited"])

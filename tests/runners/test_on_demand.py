@@ -34,7 +34,7 @@ def events(monkeypatch):
         ({Work.TAGS: 300 * 7000, Work.NEW_WORDS: 1}, Place.HERE),
         ({Work.FILES: 10_000_000, Work.READ: 1, Work.SCORE: 1}, Place.PROCESSES),
         ({Work.READ: 1000, Work.TRAIN: 1000}, Place.PROCESSES),
-        ({Work.READ: 1001, Work.SCORE: 1}, Place.SPARK),
+        ({Work.READ: 10_001, Work.SCORE: 1}, Place.SPARK),
         ({Work.NEW_WORDS: 17}, Place.SPARK),
     ],
 )
@@ -42,6 +42,14 @@ def test_the_work_chooses_the_place(work, place):
     with runner_for(SparkSettings()) as runner:
         for kind, amount in work.items():
             runner.expect(kind, amount)
+        assert runner.place == place
+
+
+@pytest.mark.parametrize(("n_cores", "place"), [(8, Place.PROCESSES), (9, Place.SPARK)])
+def test_spark_starts_sooner_where_it_has_more_cores(monkeypatch, n_cores, place):
+    monkeypatch.setattr("cmlmi_spark.runners.processes.usable_cores", lambda: n_cores)
+    with runner_for(SparkSettings()) as runner:
+        runner.expect(Work.READ, 5000)
         assert runner.place == place
 
 

@@ -35,7 +35,9 @@ from cmlmi_spark.workspace.feature_store import View
 EARLIER_SHARE = 0.8
 LEAST_EARLIER_SHARE = 0.01
 USUAL_IMAGES = 200
-SAMPLED_NEGATIVES = 500
+# At level 4, a pool with so many negatives is sampled, and a rare word draws fewer bags from it.
+MANY_NEGATIVES, SAMPLED_NEGATIVES = 2000, 200
+LEAST_BAGS, BAGS_A_POSITIVE = 60, 2
 
 
 def train_cascades(
@@ -68,13 +70,15 @@ def fit_cascade(views: Sequence[View], job: Job, word: Word) -> WordFits:
     for level, at_level in groupby(
         (it for it in views if it != SHAPES), key=lambda view: view.level
     ):
-        counts = _sample(labels, job.n_pool) if level == CLUSTERED else np.ones_like(labels)
+        counts = _sample(labels, job.n_pool) if level == CLUSTERED else np.abs(labels)
         if level == 1:
             fit_view = partial(fit_image_svms, job, problem)
         else:
-            name = f"{word.name}@{level}"
-            taken = [_bags(job, problem, *it, name) for it in zip(theta, is_seen, strict=True)]
-            fit_view = partial(fit_region_misvms, job, problem, taken=np.array(taken))
+            n_bags = settings.negative_bags
+            if counts.max() > 1:
+                n_bags = min(n_bags, LEAST_BAGS + BAGS_A_POSITIVE * n_positive)
+            taken = _bags(job, problem, theta, is_seen, n_bags, f"{word.name}@{level}")
+            fit_view = partial(fit_region_misvms, job, problem, taken=taken)
             if level == CLUSTERED:
                 locators = weights.get("cascade.locator")
                 fit_view = partial(fit_view, locators=locators, scored=counts > 0)
@@ -86,7 +90,8 @@ def fit_cascade(views: Sequence[View], job: Job, word: Word) -> WordFits:
         shares = fuse(problem.held_out(stacked), labels, scores is not None, trust, counts)
         alphas = shares if scores is None else np.concatenate([alphas * shares[0], shares[1:]])
         scores = stacked @ shares
-        for fit, seen in enumerate(is_seen if settings.negatives == "rank" else ()):
+        is_ranked = settings.negatives == "rank" and level != CLUSTERED
+        for fit, seen in enumerate(is_seen if is_ranked else ()):
             place = fit, seen & (labels < 0)
             theta[place] = reweight_by_rank(theta[place], scores[fit, seen], labels[seen] < 0)
     shared = {"cascade.alphas": alphas[None].astype(np.float32)}
@@ -94,14 +99,15 @@ def fit_cascade(views: Sequence[View], job: Job, word: Word) -> WordFits:
 
 
 def _bags(
-    job: Job, problem: WordProblem, theta: np.ndarray, is_seen: np.ndarray, name: str
+    job: Job, problem: WordProblem, theta: np.ndarray, is_seen: np.ndarray, count: int, name: str
 ) -> np.ndarray:
-    """Which images one fit's MI-SVMs learn from. All fits draw with the same luck."""
-    settings, taken = job.settings.cascade, np.zeros(len(theta), bool)
-    order = draw(theta, len(theta), generator(job.settings.seed, name))
-    taken[order[(is_seen & (problem.labels < 0))[order]][: settings.negative_bags]] = True
-    taken[_positives(problem, is_seen, settings.positive_bags)] = True
-    taken[problem.rejected] = True
+    """Which images each fit's MI-SVMs learn from. All fits draw with the same luck."""
+    taken = np.zeros_like(is_seen)
+    for own, weights, seen in zip(taken, theta, is_seen, strict=True):
+        order = draw(weights, len(weights), generator(job.settings.seed, name))
+        own[order[(seen & (problem.labels < 0))[order]][:count]] = True
+        own[_positives(problem, seen, job.settings.cascade.positive_bags)] = True
+    taken[:, problem.rejected] = True
     return taken & is_seen
 
 
@@ -110,8 +116,8 @@ def _sample(labels: np.ndarray, n_pool: int) -> np.ndarray:
 
     A large pool is in random order, so its first negatives do for the rest.
     """
-    counts, negatives = np.ones_like(labels), np.flatnonzero(labels[:n_pool] < 0)
-    if len(negatives) > 4 * SAMPLED_NEGATIVES:
+    counts, negatives = np.abs(labels), np.flatnonzero(labels[:n_pool] < 0)
+    if len(negatives) > MANY_NEGATIVES:
         counts[negatives] = len(negatives) / SAMPLED_NEGATIVES
         counts[negatives[SAMPLED_NEGATIVES:]] = 0
     return counts

@@ -1,7 +1,7 @@
 """Fitting a ridge regression for every word and fit, in tasks that each hold a part of the work."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple, Protocol
 
@@ -26,6 +26,7 @@ WORDS_A_TASK = 2048
 # Sums are stored in blocks of so many rows, a few megabytes each.
 ROWS_A_BLOCK = 128
 EXAMPLES_AT_ONCE = 2048
+EVERY_ROW = -1
 
 
 class Space(Protocol):
@@ -112,6 +113,26 @@ class _System:
     job: Job
     space: Space
     name: str
+    field: int = EVERY_ROW
+    """The field whose silent rows it leaves out."""
+
+    @property
+    def sums(self) -> str:
+        return f"sums of {self.name} {self.field}"
+
+    def takes(self, rows: np.ndarray) -> np.ndarray:
+        if self.field == EVERY_ROW:
+            return np.ones(len(rows), bool)
+        return ~self.job.examples.silent[rows, self.field]
+
+    def by_field(self, words: slice) -> Iterator[tuple["_System", np.ndarray]]:
+        """The system that each of some words needs, with those words' places among them."""
+        examples, fields = self.job.examples, np.full(words.stop - words.start, EVERY_ROW)
+        if len(examples.fields):
+            own = examples.fields[words]
+            fields = np.where(examples.silent.any(axis=0)[own], own, EVERY_ROW)
+        for field in np.unique(fields).tolist():
+            yield replace(self, field=field), np.flatnonzero(fields == field)
 
     @property
     def runs(self) -> list[slice]:
@@ -136,8 +157,11 @@ def train_ridge(
     if job.is_done(name):
         return
     system = _System(job, space, name)
-    if not is_exact:
-        _sum(system, runner, pieces)
+    if is_exact:
+        runner.map("Building the ridge's kernel", _keep_kernel, [system])
+    else:
+        for own, _ in system.by_field(slice(0, job.n_learned)):
+            _sum(own, runner, [it.keeping(own.takes(it.rows)) for it in pieces])
     _solve(system, runner, is_exact)
     job.mark_done(name)
     job.work.delete("ridge")
@@ -146,7 +170,7 @@ def train_ridge(
 def _sum(system: _System, runner: Runner, pieces: Sequence[ShardExamples]) -> None:
     """Each fold's X'X, and under it its Y'X: a row for each coordinate, then one for each word."""
     job = system.job
-    if job.is_done(f"sums of {system.name}"):
+    if job.is_done(system.sums):
         return
     n_parts, folds = -(-runner.n_cores // job.settings.folds), job.examples.folds
     parts = {
@@ -169,7 +193,7 @@ def _sum(system: _System, runner: Runner, pieces: Sequence[ShardExamples]) -> No
         for first in blocks[:n_parts]
     ]:
         runner.map("Adding up the sums", partial(_add_parts, system), due)
-    job.mark_done(f"sums of {system.name}")
+    job.mark_done(system.sums)
 
 
 def _sum_share(system: _System, share: tuple[int, int | None, TaskShare]) -> None:
@@ -201,7 +225,7 @@ def _add_parts(system: _System, share: tuple[int, int, range]) -> None:
 
 def _sum_file(system: _System, fold: int, block: int, part: int | None = None) -> str:
     place = "" if part is None else f"part {part}/"
-    return f"ridge/sums of {system.name}/{place}{fold}-{block}.npz"
+    return f"ridge/{system.sums}/{place}{fold}-{block}.npz"
 
 
 def _summed(system: _System, fit: int, start: int, end: int) -> np.ndarray:
@@ -227,7 +251,10 @@ def _solve(system: _System, runner: Runner, is_exact: bool) -> None:
 
 
 def _solve_run(system: _System, is_exact: bool, solve: Solve) -> None:
-    weights = (_from_kernel if is_exact else _from_sums)(system, solve)
+    systems, places = zip(*system.by_field(solve.words), strict=True)
+    words = [solve.words.start + it for it in places]
+    fit = partial(_from_kernel if is_exact else _from_sums, solve.fit)
+    weights = np.concatenate(list(map(fit, systems, words)))[np.argsort(np.concatenate(places))]
     if len(system.runs) > 1:
         write_bundle(system.job.work, system.file(solve), {system.name: weights})
     else:
@@ -239,20 +266,29 @@ def _join(system: _System, fit: int) -> None:
     join_words(system.job.weights(fit), runs)
 
 
-def _from_sums(system: _System, solve: Solve) -> np.ndarray:
-    (fit, words), size = solve, system.space.size
+def _from_sums(fit: int, system: _System, words: np.ndarray) -> np.ndarray:
+    size = system.space.size
     products = _summed(system, fit, 0, size)
-    targets = _summed(system, fit, size + words.start, size + words.stop)
+    targets = _summed(system, fit, size + words[0], size + words[-1] + 1)[words - words[0]]
     solution = solve_ridge(products, targets.T, system.job.settings.ridge.penalty).T
     return system.space.weights(solution)
 
 
-def _from_kernel(system: _System, solve: Solve) -> np.ndarray:
+def _keep_kernel(system: _System) -> None:
+    job = system.job
+    points = joint_points([job.basis.landmarks(view) for view in system.space.views])
+    job.arrays(f"ridge/{system.name}").update({"points": points, "gram": ridge_kernel(job, points)})
+
+
+def _from_kernel(fit: int, system: _System, words: np.ndarray) -> np.ndarray:
     job, views, settings = system.job, system.space.views, system.job.settings.ridge
-    rows = np.flatnonzero(job.examples.folds != solve.fit)
-    points = joint_points([job.basis.landmarks(view)[rows] for view in views])
-    targets = _tags(job, rows)[:, solve.words].astype(np.float32).toarray(order="F")
-    solution = solve_ridge(ridge_kernel(job, points), targets, settings.penalty).T
+    kept, rows = job.arrays(f"ridge/{system.name}"), np.flatnonzero(job.examples.folds != fit)
+    rows = rows[system.takes(rows)]
+    points, gram = kept["points"][rows], np.empty((len(rows), len(rows)), np.float32)
+    for row, own in zip(rows, gram, strict=True):
+        kept["gram"][row].take(rows, out=own, mode="clip")
+    targets = _tags(job, rows)[:, words].astype(np.float32).toarray(order="F")
+    solution = solve_ridge(gram, targets, settings.penalty).T
     on_landmarks = np.zeros((len(solution), len(job.examples)), np.float32)
     on_landmarks[:, rows] = solution
     on_features = solution @ points * np.float32(settings.linear_weight / len(views) ** 0.5)

@@ -23,6 +23,7 @@ class WordProblem:
     """Its images are the pool, and then the word's own examples from outside the pool."""
 
     labels: np.ndarray
+    """1, -1, or 0 where an image's row says nothing of the word's field."""
     folds: np.ndarray
     rejected: np.ndarray
     """The images that a person rejected for this word in particular."""
@@ -35,6 +36,7 @@ class WordProblem:
         rows = np.concatenate([np.arange(job.n_pool), word.rows])
         marks = job.examples.marks[rows][:, [word.number]].toarray()[:, 0]
         labels = np.where(marks > 0, 1, -1).astype(np.float32)
+        labels[(marks == 0) & job.examples.is_silent(rows, word.number)] = 0
         rejected = np.flatnonzero(marks == REJECTED)
         boxes = job.examples.boxes_of(word.number)
         has_boxes = np.flatnonzero(np.isin(rows, list(boxes)) & (marks > 0))
