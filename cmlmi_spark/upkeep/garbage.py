@@ -180,7 +180,8 @@ def _unneeded_features(folder: Folder, kept: list[Version], horizon: float) -> I
     with Database() as db:
         catalogued = contents_of(db, folder, named_in("catalogues", kept))
         # An example may lie outside the collection, where nothing could extract it again.
-        wanted = f"(FROM {catalogued} UNION ALL FROM {Log(folder).contents(db)})"
+        judged = Log(folder).files(db, Log(folder).every_import())
+        wanted = f"(FROM {catalogued} UNION ALL SELECT content FROM {judged})"
         in_use = [it for store in stores.values() for it in store.shards.stock().in_use(db, wanted)]
     live = {f"features/{name}" for names in in_use for name in names}
 

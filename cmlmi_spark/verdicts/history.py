@@ -8,13 +8,12 @@ import pyarrow.compute as pc
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.numerics.arrow_columns import first_few
 from cmlmi_spark.verdicts import rules
-from cmlmi_spark.verdicts.journal import Where
 from cmlmi_spark.verdicts.log import ENTRIES, as_table
 from cmlmi_spark.verdicts.rules import PAIR, last
 from cmlmi_spark.verdicts.standing import Verdicts, Words, words_in
 from cmlmi_spark.workspace.catalogue import FILE
 from cmlmi_spark.workspace.sql import Database
-from cmlmi_spark.workspace.tables import joined
+from cmlmi_spark.workspace.tables import Where, joined
 
 AS_WRITTEN = "stamp, batch, place, key, image"
 
@@ -65,6 +64,5 @@ def answered_words(verdicts: Verdicts) -> list[str]:
 
 
 def _everything(verdicts: Verdicts, where: Where) -> Iterator[pa.Table]:
-    names = {*verdicts.version.all_imports, *(it.name for it in verdicts.log.imports.parts())}
-    yield from verdicts.log.imports.tables(sorted(names), where)
-    yield verdicts.log.answers.read(where)
+    names = {*verdicts.version.all_imports, *verdicts.log.every_import()}
+    return verdicts.log.read(sorted(names), where)

@@ -6,30 +6,28 @@ A journal numbers its files, so a gap shows. Since it has a file for every answe
 
 import re
 import secrets
-from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from cmlmi_spark.errors import CmlmiError, DamagedFileError
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.workspace.layers import layers_kept
 from cmlmi_spark.workspace.tables import (
-    as_arrow,
+    Where,
     as_indices,
     as_numpy,
-    in_schema,
     joined,
+    matching,
+    only,
     open_table,
     read_table,
-    strings,
     write_table,
 )
 
@@ -40,9 +38,6 @@ NUMBER = pa.field("number", pa.int64())
 ROWS_PER_GROUP = 32_768
 MOST_ROWS_MERGED_BY_A_WRITER = 50_000
 """A person is waiting, so larger packs are left to gc."""
-
-Where = dict[str, Sequence[Any]]
-"""Columns, each with the texts or the numbers of which a row must have one."""
 
 
 class Part(NamedTuple):
@@ -210,34 +205,6 @@ class Journal(Batches):
     def _file(self, number: int) -> Part:
         rows = read_table(self.workspace, self.name_of(number), ["stamp"])
         return Part(number, number, len(rows), _stamp(rows), self.name_of(number))
-
-
-def matching(parquet: pq.ParquetFile, where: Where, schema: pa.Schema) -> Iterator[pa.Table]:
-    """It skips the row groups whose least and greatest values rule them out."""
-    where, names = {name: sorted(values) for name, values in where.items()}, parquet.schema.names
-
-    def may_hold(group: int, name: str, values: Sequence[Any]) -> bool:
-        if name not in names:
-            return False
-        known = parquet.metadata.row_group(group).column(names.index(name)).statistics
-        if not known or not known.has_min_max:
-            return True
-        return any(it <= known.max for it in values[bisect_left(values, known.min) :][:1])
-
-    for group in range(parquet.num_row_groups):
-        if all(may_hold(group, *it) for it in where.items()) and (
-            not where or len(only(parquet.read_row_group(group, list(where)), where))
-        ):
-            rows = parquet.read_row_group(group, list({*schema.names, *where}))
-            yield in_schema(only(rows, where), schema)
-
-
-def only(rows: pa.Table, where: Where) -> pa.Table:
-    for name, values in where.items():
-        is_number = pa.types.is_integer(rows[name].type)
-        wanted = as_arrow(np.array(values, np.int64)) if is_number else strings(values)
-        rows = rows.filter(pc.is_in(rows[name], wanted))
-    return rows
 
 
 def new_batch() -> int:

@@ -2,7 +2,7 @@
 
 import getpass
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -16,16 +16,11 @@ import pyarrow.parquet as pq
 
 from cmlmi_spark.numerics.arrow_columns import Bools, map_distinct, true_at, whole
 from cmlmi_spark.storage import Folder
-from cmlmi_spark.verdicts.journal import (
-    ROWS_PER_GROUP,
-    Batches,
-    Journal,
-    Where,
-    matching,
-    new_batch,
-)
+from cmlmi_spark.verdicts.journal import ROWS_PER_GROUP, Batches, Journal, new_batch
 from cmlmi_spark.words.spelling import word_key
+from cmlmi_spark.workspace.catalogue import FILE, IMAGES
 from cmlmi_spark.workspace.sql import Database
+from cmlmi_spark.workspace.tables import Where, matching
 from cmlmi_spark.workspace.versions import IMPORTS
 
 YES, NO, WITHDRAWN = "yes", "no", "withdrawn"
@@ -129,16 +124,19 @@ class Log:
     def journals(self) -> tuple[Journal, ...]:
         return self.answers, self.moves
 
-    def contents(self, db: Database) -> str:
-        """Each `content` that anything was ever said of, with repeats."""
+    def read(
+        self, imports: Iterable[str], where: Where, columns: Sequence[str] = ()
+    ) -> Iterator[pa.Table]:
+        """The entries of these imports, and then every answer."""
+        yield from self.imports.tables(imports, where, columns)
+        yield self.answers.read(where, columns)
 
-        def read() -> Iterator[pa.Table]:
-            yield from self.imports.tables(
-                (it.name for it in self.imports.parts()), {}, ["content"]
-            )
-            yield self.answers.read(columns=["content"])
+    def files(self, db: Database, imports: Sequence[str]) -> str:
+        """The `image` and `content` of the same entries, with repeats."""
+        return db.stream(IMAGES, lambda: self.read(imports, {}, FILE))
 
-        return db.stream(pa.schema([ENTRIES.field("content")]), read)
+    def every_import(self) -> list[str]:
+        return [it.name for it in self.imports.parts()]
 
     def last_stamp(self) -> int:
         return max((it.stamp for it in (*self.answers.parts(), *self.imports.parts())), default=0)

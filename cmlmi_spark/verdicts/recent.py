@@ -28,7 +28,7 @@ def recent_answers(
             FROM {last(_touched(db, verdicts), order=f"{WRITTEN} DESC")}
             ORDER BY {WRITTEN}""")
         words = touched["word"].to_pylist()
-        where = verdicts.about(None if verdicts.thesaurus.file else list(set(words)), touched)
+        where = verdicts.bearing_on(list(set(words)), touched)
         touched = _numbered(
             touched.append_column("name", strings(list(map(cache(spelling), words))))
         )

@@ -153,7 +153,7 @@ def note_rollback(workspace: Workspace, before: Version, after: Version) -> int:
 
     Returns how many verdicts no longer stand.
     """
-    if (before.imports, before.corrections) == (after.imports, after.corrections):
+    if before.counted == after.counted:
         return 0
     verdicts = Verdicts.of(workspace, after)
     with Database() as db:

@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from cmlmi_spark.images.raw_pairs import IS_RAW, stems_of, twins_of
 from cmlmi_spark.numerics.arrow_columns import Bools, map_distinct, true_at, whole
 from cmlmi_spark.verdicts import rules
-from cmlmi_spark.verdicts.journal import Where
 from cmlmi_spark.verdicts.log import (
     ENTRIES,
     IDENTIFIED,
@@ -39,7 +38,7 @@ from cmlmi_spark.words.spelling import word_key
 from cmlmi_spark.words.thesaurus import Thesaurus
 from cmlmi_spark.workspace.catalogue import FILE, IMAGES, Catalogue, Difference
 from cmlmi_spark.workspace.sql import Database
-from cmlmi_spark.workspace.tables import joined, no_rows
+from cmlmi_spark.workspace.tables import Where, joined, no_rows
 from cmlmi_spark.workspace.versions import Version, Workspace
 
 if TYPE_CHECKING:
@@ -133,10 +132,12 @@ class Verdicts:
             where["content"] = self.photographs.contents_of(files).to_pylist()
         return where
 
+    def bearing_on(self, words: Words, files: pa.Table | None) -> Where:
+        """As `about`. Under a thesaurus, a yes to another word may have outdated a no to these."""
+        return self.about(None if self.thesaurus.file and words != [ROW] else words, files)
+
     def stored(self, where: Where) -> Iterator[pa.Table]:
-        names = [*self.version.imports, *self.version.corrections]
-        yield from self.log.imports.tables(names, where)
-        yield self.log.answers.read(where)
+        yield from self.log.read(self.version.counted, where)
         yield from self.unwritten.tables(where) if self.unwritten else ()
 
     def identified(self, db: Database, entries: pa.Table | Iterable[pa.Table]) -> str:
@@ -177,10 +178,7 @@ class Verdicts:
         return f"(FROM {entries} SEMI JOIN {sought} USING (photograph))"
 
     def entries_on(self, db: Database, words: Words = None, files: pa.Table | None = None) -> str:
-        # Under a thesaurus, a yes to another word may have outdated a no to one of these.
-        is_alone = words == [ROW] or not self.thesaurus.file
-        entries = self.entries(db, self.about(words if is_alone else None, files))
-        return self.among(db, entries, words, files)
+        return self.among(db, self.entries(db, self.bearing_on(words, files)), words, files)
 
     def in_place(self, db: Database, entries: str) -> str:
         """Kept, with the file and the word of now, and whether the photograph is `present`."""
@@ -200,17 +198,8 @@ class Verdicts:
         self, db: Database, changes: Difference, after: Catalogue, features: "FeatureSettings"
     ) -> None:
         """Record the renames and edits that led to a new catalogue."""
-        follow_files(db, self.log.moves, self.judged_files(db), changes, after, features)
-
-    def judged_files(self, db: Database) -> str:
-        """The `image` and `content` of every entry."""
-        names = [*self.version.imports, *self.version.corrections]
-
-        def read() -> Iterator[pa.Table]:
-            yield from self.log.imports.tables(names, {}, FILE)
-            yield self.log.answers.read(columns=FILE)
-
-        return db.stream(IMAGES, read)
+        judged = self.log.files(db, self.version.counted)
+        follow_files(db, self.log.moves, judged, changes, after, features)
 
     def said(self, db: Database, files: str, spelling: Callable[[str], str]) -> str:
         """For the index: each of `files` that has entries, with its `id`, and its words in lists.
@@ -252,8 +241,7 @@ class Verdicts:
         Where none does, the row has nulls.
         """
         words = questions["word"].to_pylist()
-        # Under a thesaurus, a yes to another word may have outdated a no to one of these.
-        where = self.about(None if self.thesaurus.file else list(set(words)), questions)
+        where = self.bearing_on(list(set(words)), questions)
         found = no_rows(IDENTIFIED)
         if stored := list(filter(len, self.stored(where))):  # Most questions are new.
             with Database() as db:

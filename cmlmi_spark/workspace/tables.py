@@ -1,5 +1,6 @@
 """Parquet files with checksums, read and written without importing pandas."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cmlmi_spark.errors import DamagedFileError
@@ -16,6 +18,9 @@ from cmlmi_spark.workspace.formats import holder_of
 FILES_AT_ONCE = 16
 """How many small reads overlap. In an object store, each is mostly waiting."""
 PIECE_ROWS = 65_536
+
+Where = dict[str, Sequence[Any]]
+"""Columns, each with the texts or the numbers of which a row must have one."""
 
 
 @contextmanager
@@ -44,6 +49,34 @@ def read_batches(folder: Folder, names: Sequence[str], schema: pa.Schema) -> Ite
             columns = [it for it in schema.names if it in parquet.schema_arrow.names]
             for groups in _pieces(parquet.metadata):
                 yield in_schema(parquet.read_row_groups(groups, columns, False), schema)
+
+
+def matching(parquet: pq.ParquetFile, where: Where, schema: pa.Schema) -> Iterator[pa.Table]:
+    """It skips the row groups whose least and greatest values rule them out."""
+    where, names = {name: sorted(values) for name, values in where.items()}, parquet.schema.names
+
+    def may_hold(group: int, name: str, values: Sequence[Any]) -> bool:
+        if name not in names:
+            return False
+        known = parquet.metadata.row_group(group).column(names.index(name)).statistics
+        if not known or not known.has_min_max:
+            return True
+        return any(it <= known.max for it in values[bisect_left(values, known.min) :][:1])
+
+    for group in range(parquet.num_row_groups):
+        if all(may_hold(group, *it) for it in where.items()) and (
+            not where or len(only(parquet.read_row_group(group, list(where)), where))
+        ):
+            rows = parquet.read_row_group(group, list({*schema.names, *where}))
+            yield in_schema(only(rows, where), schema)
+
+
+def only(rows: pa.Table, where: Where) -> pa.Table:
+    for name, values in where.items():
+        is_number = pa.types.is_integer(rows[name].type)
+        wanted = as_arrow(np.array(values, np.int64)) if is_number else strings(values)
+        rows = rows.filter(pc.is_in(rows[name], wanted))
+    return rows
 
 
 def _pieces(metadata: pq.FileMetaData) -> Iterator[list[int]]:

@@ -92,8 +92,13 @@ class Version:
         return self.heard or {"stamp": 0, "answers": 0, "merges": [], "thesaurus": None}
 
     @property
+    def counted(self) -> list[str]:
+        """The imports whose entries count."""
+        return [*self.imports, *self.corrections]
+
+    @property
     def all_imports(self) -> list[str]:
-        return sorted({*self.imports, *(self.candidate_imports or ()), *self.corrections})
+        return sorted({*self.counted, *(self.candidate_imports or ())})
 
 
 @dataclass(frozen=True)
