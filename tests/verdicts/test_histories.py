@@ -384,7 +384,6 @@ class History:
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(N_HISTORIES))
 def test_no_answer_is_lost_and_the_index_equals_a_rebuild(library, seed, monkeypatch):
-    monkeypatch.setattr("cmlmi_spark.verdicts.journal.FEWEST_ROWS_IN_A_PACK", 2)
     monkeypatch.setattr("cmlmi_spark.verdicts.log.MOST_IMPORTS_IN_A_VERSION", 3)
     history = History(library, seed, monkeypatch)
     history.train()
