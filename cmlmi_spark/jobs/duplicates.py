@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.features.registry import feature_store, whole_views
 from cmlmi_spark.index.scoring import Scoring
-from cmlmi_spark.models.learning.copy_groups import group_copies
 from cmlmi_spark.models.learning.example_shards import locate
 from cmlmi_spark.models.learning.look_alikes import signatures_of
 from cmlmi_spark.runners.runner import Runner, Work
@@ -31,13 +30,16 @@ class Duplicates(NamedTuple):
     """Of its weakest link. It is 1 only where the files have the same bytes."""
 
 
-def find_duplicates(runner: Runner, workspace: Folder, version: Version) -> list[Duplicates]:
+def find_duplicates(
+    runner: Runner, workspace: Folder, catalogue: str | None, features: FeatureSettings
+) -> list[Duplicates]:
     """The most alike first."""
-    files = readable(read_catalogue(workspace, version.catalogue, FILE))
+    from cmlmi_spark.models.learning.copy_groups import group_copies  # Numba is slow to import.
+
+    files = readable(read_catalogue(workspace, catalogue, FILE))
     if not len(files):
         return []
     contents = pc.unique(files["content"]).sort()  # Digests, so the first are a fair sample.
-    features = _features(workspace, version)
     store = feature_store(workspace, features)
     try:
         pieces = locate(store, np.array(contents.to_pylist(), "S"))
@@ -59,11 +61,13 @@ def find_duplicates(runner: Runner, workspace: Folder, version: Version) -> list
     return sorted(found, key=lambda it: (-it.likeness, it.images))
 
 
-def _features(workspace: Folder, version: Version) -> FeatureSettings:
+def newest_features(workspace: Folder, version: Version) -> FeatureSettings:
     """Those of the job that last brought the catalogue up to date."""
     if version.index and version.index["catalogue"] == version.catalogue:
         return Scoring(workspace, version.index["model"]).features
-    return FeatureSettings.model_validate((version.extraction or {})["features"])
+    if not version.extraction:
+        raise InputError("This workspace has no features yet: run 'cmlmi extract' first.")
+    return FeatureSettings.model_validate(version.extraction["features"])
 
 
 def _views(features: FeatureSettings) -> list[View]:

@@ -17,6 +17,7 @@ from cmlmi_spark.web.access import Access, guard
 from cmlmi_spark.web.answering import answering
 from cmlmi_spark.web.api import api
 from cmlmi_spark.web.checking import checking
+from cmlmi_spark.web.duplicates import duplicates
 from cmlmi_spark.web.editing import editing
 from cmlmi_spark.web.learner import Learner
 from cmlmi_spark.web.live_index import LiveIndex
@@ -54,7 +55,7 @@ def create_app(workspace: Workspace, access: Access | None = None) -> Flask:
     if access.edit:
         app.extensions["learner"] = Learner(workspace, live)
     add_filters(app.jinja_env)
-    for routes in (pages, word_pages, checking, api, answering, editing):
+    for routes in (pages, word_pages, checking, duplicates, api, answering, editing):
         app.register_blueprint(routes)
     app.after_request(_add_headers)
     app.register_error_handler(SecurityError, _refuse_host)

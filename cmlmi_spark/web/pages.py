@@ -12,11 +12,13 @@ from typing import Any
 from flask import Blueprint, Response, abort, g, render_template, request
 
 from cmlmi_spark.errors import CmlmiError, InputError
+from cmlmi_spark.features.text import text_of
 from cmlmi_spark.images.decoding import TooLargeForMemory, UnreadableImage
 from cmlmi_spark.index.drift_alerts import Alerts
 from cmlmi_spark.index.query import OPERATORS, TOKEN, parse, quote, wanted_words
 from cmlmi_spark.index.reader import LIKELY, Group, Index, IndexedImage, PredictedTag, Results
 from cmlmi_spark.index.scoring import Scoring
+from cmlmi_spark.models.model import Model, load_model
 from cmlmi_spark.web import grid
 from cmlmi_spark.web.grid import Page, Tile, with_answers
 from cmlmi_spark.web.live_index import in_turn, search_in_turn
@@ -32,6 +34,7 @@ from cmlmi_spark.web.parameters import (
 from cmlmi_spark.web.thumbnails import PIXELS, ChangedImage, ImageFile
 from cmlmi_spark.web.word_health import alerts_of
 from cmlmi_spark.words.vocabulary import Vocabulary, parts_of
+from cmlmi_spark.workspace.records import Record
 from cmlmi_spark.workspace.versions import Workspace
 
 N_GROUPS, IMAGES_A_GROUP = 24, 8
@@ -64,6 +67,11 @@ def abilities() -> dict[str, Any]:
         "sentences": index.has_sketches and _reads_text(index.workspace, index.manifest.model),
         "tree": bool(index.thesaurus.file),
     }
+
+
+@pages.app_template_global()
+def records_of(tiles: list[Tile]) -> dict[str, Record]:
+    return current_index().records.of([it.image for it in tiles])
 
 
 @pages.app_template_global()
@@ -110,8 +118,11 @@ def image() -> str:
     predicted = [it for n, it in enumerate(shown.predicted) if n < most or it.word in sought]
     with suppress(InputError):  # With no query, or one from an older model, the image still shows.
         neighbours = _neighbours(asked, shown, place)
+    record = current_index().records.of([shown.image]).get(shown.image, {})
     return render_template(
         "image.html",
+        record=record,
+        evidence=_evidence(record, predicted) if record else {},
         image=shown,
         predicted=predicted,
         most=most,
@@ -189,6 +200,20 @@ def _boxed(predicted: list[PredictedTag], sought: set[str]) -> list[str]:
     )
 
 
+def _evidence(record: Record, predicted: list[PredictedTag]) -> dict[str, list[str]]:
+    """For each tag, the words of the record's text that spoke for it."""
+    index = current_index()
+    model = _model(index.workspace, index.manifest.model)
+    text = text_of(record, model.settings.text_columns)
+    numbers = {it.word: index.vocabulary.number(it.word) for it in predicted if text}
+    return {word: model.text_evidence(text, it) for word, it in numbers.items() if it is not None}
+
+
+@lru_cache(maxsize=1)
+def _model(workspace: Workspace, name: str) -> Model:
+    return load_model(workspace.folder.child(name))
+
+
 def _sought(asked: Search) -> set[str]:
     vocabulary = current_index().full_vocabulary
     with suppress(InputError):
@@ -249,11 +274,8 @@ def _covers(index: Index) -> dict[str, str]:
 def _neighbours(asked: Search, shown: IndexedImage, place: int) -> dict[int, str]:
     """The matches around this one, by place. None if a newer version has moved it."""
     first = max(place - 1, 1)
-    names = dict(
-        enumerate(
-            (hit.image for hit in asked.run(3, first - 1, people=True, grouped=True).hits), first
-        )
-    )
+    hits = asked.run(3, first - 1, people=True, grouped=True).hits
+    names = {number: hit.image for number, hit in enumerate(hits, first)}
     return names if names.get(place) == shown.image else {}
 
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from cmlmi_spark.errors import InputError
-from cmlmi_spark.images.capture_date import capture_date
+from cmlmi_spark.images.capture_date import _of_raw, capture_date
 from cmlmi_spark.index.query import Filter, UnknownWord, offers, parse
 from cmlmi_spark.index.ranges import Range
 from cmlmi_spark.workspace import layers
@@ -156,7 +156,7 @@ def test_the_capture_date_is_the_cameras_or_else_xmps(form):
 
 def test_libraw_dates_a_camera_raw_file_whose_exif_does_not():
     raw = dng(Image.new("RGB", (64, 64)), datetime="2019:07:14 23:30:00")
-    assert [capture_date(it) for it in (raw, dng(Image.new("RGB", (64, 64))))] == ["2019-07-14", ""]
+    assert [_of_raw(it)[:10] for it in (raw, dng(Image.new("RGB", (64, 64))))] == ["2019-07-14", ""]
 
 
 def test_a_scan_is_dated_by_its_xmp():

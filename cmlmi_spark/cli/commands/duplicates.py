@@ -22,14 +22,15 @@ def command(location: str, output_format: str) -> None:
     """
     from cmlmi_spark.cli.output import print_csv, print_json, print_table
     from cmlmi_spark.cli.running import runner_for
-    from cmlmi_spark.jobs.duplicates import find_duplicates
+    from cmlmi_spark.jobs.duplicates import find_duplicates, newest_features
     from cmlmi_spark.settings.sections import SparkSettings
     from cmlmi_spark.workspace.versions import Workspace
 
     workspace = Workspace.at(location)
     version = workspace.current()
+    features = newest_features(workspace.folder, version)
     with runner_for(SparkSettings()) as runner:
-        groups = find_duplicates(runner, workspace.folder, version)
+        groups = find_duplicates(runner, workspace.folder, version.catalogue, features)
     rows = [(n, image, it.likeness) for n, it in enumerate(groups, 1) for image in it.images]
     if output_format == "jsonl":
         for group in groups:
