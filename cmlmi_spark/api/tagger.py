@@ -10,13 +10,11 @@ from typing import Any
 from cmlmi_spark.api.image_sources import Source, file_or_pixels
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.images.decoding import UnreadableImage
-from cmlmi_spark.models.annotation import Subject, tag_each
-from cmlmi_spark.models.model import Model, load_model
+from cmlmi_spark.models.annotation import Subject, tag_each, tagging_model
+from cmlmi_spark.models.model import Model
 from cmlmi_spark.models.tagging import Rank, Tag, TagChoice, Top, report_abstentions, tag_choice
 from cmlmi_spark.progress import log
 from cmlmi_spark.storage import Folder
-from cmlmi_spark.words.thesaurus import Thesaurus
-from cmlmi_spark.words.vocabulary import with_words
 from cmlmi_spark.workspace.versions import Workspace
 
 ABSENT = Subject("", UnreadableImage())
@@ -27,9 +25,7 @@ class Tagger:
 
     def __init__(self, workspace: str | os.PathLike[str]) -> None:
         opened = Workspace(Folder.at(workspace))
-        version = opened.current()
-        folder = with_words(opened.model_folder(version))
-        self._model = load_model(folder, Thesaurus.of(opened, version))
+        self._model = tagging_model(opened, opened.current())
         self._reported: set[float | None] = set()
 
     @property

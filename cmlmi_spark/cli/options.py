@@ -1,10 +1,15 @@
 """Options that several commands share, and the kinds of value that click lacks."""
 
 import math
+import shlex
 from collections.abc import Callable
-from typing import Any
+from functools import wraps
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from cmlmi_spark.workspace.versions import Workspace as Workspace
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -39,14 +44,44 @@ def together(*options: Decorator) -> Decorator:
     return decorate
 
 
-workspace = click.option(
-    "-w",
-    "--workspace",
-    "location",
-    required=True,
-    metavar="WS",
-    help="The folder or URI that holds features, models and the index.",
-)
+def workspace(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The command gets it as `workspace`."""
+
+    @click.option(
+        "-w",
+        "--workspace",
+        "location",
+        required=True,
+        metavar="WS",
+        help="The folder or URI that holds features, models and the index.",
+    )
+    @wraps(function)
+    def opened(location: str, **given: Any) -> Any:
+        from cmlmi_spark.workspace.versions import Workspace
+
+        return function(workspace=Workspace.at(location), **given)
+
+    return opened
+
+
+def same_workspace() -> str:
+    """For a command to suggest."""
+    return shlex.join(["-w", click.get_current_context().params["location"]])
+
+
+def count(flag: str, default: int, help: str) -> Decorator:
+    kind = click.IntRange(min=1)
+    return click.option(flag, type=kind, default=default, show_default=True, metavar="N", help=help)
+
+
+def precision(help: str, default: float | None = None) -> Decorator:
+    kind = Fraction(0, 1, min_open=True)
+    return click.option(
+        "--precision", type=kind, default=default, show_default=True, metavar="P", help=help
+    )
+
+
+who = click.option("--who", metavar="NAME", help="Whom to record.  [default: your login]")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 output_format = click.option(
     "--format",
@@ -131,12 +166,7 @@ tag_choice = together(
         metavar="P",
         help="Only words at least this likely.",
     ),
-    click.option(
-        "--precision",
-        type=Fraction(0, 1, min_open=True),
-        metavar="P",
-        help="Only tags that are right about this often; an image may get none.",
-    ),
+    precision("Only tags that are right about this often; an image may get none."),
     click.option(
         "--rank",
         type=click.Choice(["likely", "distinctive"]),
@@ -198,21 +228,14 @@ training_options = together(
 def overrides(given: dict[str, Any]) -> dict[str, Any]:
     """The command line's options, nested as the settings are."""
     sections = {
-        "training": ("model", "top_words", "seed"),
+        "training": ("model", "top_words", "seed", "text_columns"),
         "labels": (
-            "image_column",
-            "tag_separator",
-            "keep_case",
-            "synonyms",
-            "class_names",
+            *("image_column", "folder_column", "tags_column", "fields"),
+            *("tag_separator", "keep_case", "synonyms", "class_names"),
         ),
+        "collection": ("exclude", "include", "inventory"),
         "spark": ("master",),
     }
-    nested = {part: {name: given.get(name) for name in names} for part, names in sections.items()}
-    columns = "folder_column", "tags_column", "fields"
-    nested["labels"] |= {name: given.get(name) or None for name in columns}
-    nested["training"]["text_columns"] = given.get("text_columns") or None
-    nested["records"] = {"file": given.get("records")}
-    patterns = {name: given.get(name) or None for name in ("exclude", "include")}
-    collection = patterns | {"inventory": given.get("inventory")}
-    return {"preset": given.get("preset"), "collection": collection, **nested}
+    value = {name: it for name, it in given.items() if it != ()}.get
+    nested = {part: {name: value(name) for name in names} for part, names in sections.items()}
+    return {"preset": value("preset"), "records": {"file": value("records")}, **nested}

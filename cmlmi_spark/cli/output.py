@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 from cmlmi_spark.spreadsheet import write_csv
 
 if TYPE_CHECKING:
-    from cmlmi_spark.workspace.records import Records
-    from cmlmi_spark.workspace.versions import Version
+    from cmlmi_spark.workspace.versions import Version, Workspace
 
 COUNTS = ("added", "changed", "removed", "unchanged", "skipped", "extracted")
 
@@ -30,13 +29,24 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
+def print_rows(output_format: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    if output_format == "jsonl":
+        for row in rows:
+            print_json(dict(zip(header, row, strict=True)))
+    else:
+        (print_csv if output_format == "csv" else print_table)(header, rows)
+
+
 def print_questions(
     columns: Sequence[str],
     questions: Sequence[Mapping[str, Any]],
-    records: "Records",
+    workspace: "Workspace",
     output_format: str,
 ) -> None:
     """With each `image`'s id and title, if it has a record. `correct` reads the answers back."""
+    from cmlmi_spark.workspace.records import Records
+
+    records = Records.open(workspace.folder, workspace.current().records)
     found = records.of([it["image"] for it in questions])
     shown = ["image", *(["id", "title"] if records.layers else []), *columns, "answer"]
     rows = []
@@ -44,11 +54,7 @@ def print_questions(
         record = found.get(question["image"], {})
         facts = {**question, "id": record.get("id"), "title": records.title_of(record)}
         rows.append([facts.get(it) for it in shown])
-    if output_format == "jsonl":
-        for row in rows:
-            print_json(dict(zip(shown, row, strict=True)))
-    else:
-        (print_csv if output_format == "csv" else print_table)(shown, rows)
+    print_rows(output_format, shown, rows)
 
 
 def _cell(value: Any) -> str:

@@ -1,16 +1,36 @@
-"""The runner of a command, from the signs that its user has a particular Spark in mind."""
+"""A command's settings, and its runner, from the signs that its user has a Spark in mind."""
 
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from typing import Any
 
+from cmlmi_spark.cli.options import overrides
+from cmlmi_spark.jobs.remembering import settings_for
 from cmlmi_spark.runners.on_demand import OnDemand, Place
 from cmlmi_spark.runners.runner import Runner
+from cmlmi_spark.settings import Settings
 from cmlmi_spark.settings.sections import SparkSettings
+from cmlmi_spark.workspace.versions import Workspace
 
 SUBMITTED = "PYSPARK_GATEWAY_PORT"
 OF_CONNECT = {"SPARK_REMOTE", "SPARK_CONNECT_MODE_ENABLED"}
+
+
+@contextmanager
+def job(
+    workspace: Workspace, given: dict[str, Any], labels: str | None = None, is_first: bool = False
+) -> Iterator[tuple[Runner, Settings]]:
+    """Wrong `labels` are refused before any work. Only a first job may make the workspace."""
+    version = workspace.latest() if is_first else workspace.current()
+    settings = settings_for(workspace, version, given.get("config"), overrides(given))
+    if labels is not None:
+        from cmlmi_spark.jobs.label_sources import check_labels
+
+        check_labels(labels, settings.labels)
+    with runner_for(settings.spark) as runner:
+        yield runner, settings
 
 
 @contextmanager

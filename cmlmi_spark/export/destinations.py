@@ -12,9 +12,10 @@ from typing import BinaryIO, Protocol
 from pyarrow import fs
 
 from cmlmi_spark.errors import InputError
-from cmlmi_spark.export.exporting import Outcome, RunTasks, Share
+from cmlmi_spark.export.exporting import Outcome, Share
 from cmlmi_spark.images.file_names import is_image_name
-from cmlmi_spark.progress import progress
+from cmlmi_spark.progress import Report, progress
+from cmlmi_spark.runners.runner import Runner
 from cmlmi_spark.storage import Folder
 
 FINISHED = "_SUCCESS"
@@ -75,37 +76,27 @@ class Format(Protocol):
     def write(self, file: BinaryIO, shares: Iterable[Share], outcome: Outcome) -> None: ...
 
 
-class Destination(Protocol):
-    def write(self, shares: Sequence[Share], run: RunTasks) -> Outcome: ...
-
-
-@dataclass(frozen=True)
-class StandardOutput:
-    format: Format
-
-    def write(self, shares: Sequence[Share], run: RunTasks) -> Outcome:
-        outcome = Outcome()
-        self.format.write(sys.stdout.buffer, shares, outcome)
-        sys.stdout.flush()
-        return outcome
-
-
 @dataclass(frozen=True)
 class OneFile:
-    target: TargetFile
+    target: TargetFile | None
+    """None for standard output."""
     format: Format
 
-    def write(self, shares: Sequence[Share], run: RunTasks) -> Outcome:
+    def write(self, shares: Sequence[Share], runner: Runner) -> Outcome:
+        outcome = Outcome()
+        if self.target is None:
+            self.format.write(sys.stdout.buffer, shares, outcome)
+            sys.stdout.flush()
+            return outcome
         with progress("Exporting") as report, self.target.writing() as file:
-
-            def reported() -> Iterator[Share]:
-                for done, share in enumerate(shares):
-                    report(done, len(shares))
-                    yield share
-
-            outcome = Outcome()
-            self.format.write(file, reported(), outcome)
+            self.format.write(file, _reported(shares, report), outcome)
         return outcome
+
+
+def _reported(shares: Sequence[Share], report: Report) -> Iterator[Share]:
+    for done, share in enumerate(shares):
+        report(done, len(shares))
+        yield share
 
 
 @dataclass(frozen=True)
@@ -120,11 +111,11 @@ class Parts:
         if not all(OUR_PART.fullmatch(it.base_name) for it in self.folder.entries()):
             raise InputError(f"{self.folder} is not empty: name a new folder for the parts.")
 
-    def write(self, shares: Sequence[Share], run: RunTasks) -> Outcome:
+    def write(self, shares: Sequence[Share], runner: Runner) -> Outcome:
         for unfinished in self.folder.entries():
             if OUR_PART.fullmatch(unfinished.base_name):
                 self.folder.delete(unfinished.base_name)
-        outcomes = run("Exporting", self._write_part, list(enumerate(shares)))
+        outcomes = runner.map("Exporting", self._write_part, list(enumerate(shares)))
         if not shares:  # Readers need a file to learn the columns from.
             with self.folder.writing(self._name(0)) as file:
                 self.format.write(file, [], Outcome())

@@ -2,11 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,9 +23,6 @@ from cmlmi_spark.models.tagging import TagChoice, report_abstentions
 from cmlmi_spark.progress import log
 from cmlmi_spark.storage import DiskFullError
 from cmlmi_spark.workspace.versions import Workspace
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 IMAGES_A_BATCH = 1000
 
@@ -91,9 +88,6 @@ class Deletions:
 
 
 Share = Upserts | Deletions
-
-RunTasks = Callable[[str, Callable[[T], R], Sequence[T]], list[R]]
-"""Takes a title, a function and its items: `run_here`, or the same on Spark."""
 
 
 def upserted(shares: Iterable[Share], outcome: Outcome) -> Iterator[IndexedImage]:

@@ -1,7 +1,8 @@
 """Label Studio's tasks, with the tags as predictions, and the configuration that shows them."""
 
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 from urllib.parse import quote
@@ -10,8 +11,8 @@ from lxml import etree
 from lxml.builder import E
 
 from cmlmi_spark.errors import InputError
-from cmlmi_spark.export.destinations import Destination, TargetFile
-from cmlmi_spark.export.exporting import Outcome, RunTasks, Share, upserted
+from cmlmi_spark.export.destinations import TargetFile
+from cmlmi_spark.export.exporting import Outcome, Share, upserted
 from cmlmi_spark.export.json_records import JsonList, training_of
 from cmlmi_spark.export.selection import Selection
 from cmlmi_spark.features.regions import ScoredBox
@@ -48,7 +49,18 @@ class Tasks:
                 tasks.add(self._task(image))
         file.write(b"\n")
 
-    def configuration(self) -> bytes:
+    @contextmanager
+    def configured_beside(self, target: str, overwrite: bool) -> Iterator[None]:
+        """The configuration appears once the block has written the tasks."""
+        stem, ending = posixpath.splitext(target.rstrip("/"))
+        if ending.lower() == ".xml":
+            raise InputError(f"{target} is the configuration's name: end the tasks' in .json.")
+        with (place := TargetFile.at(f"{stem}.xml", overwrite)).writing() as file:
+            file.write(self._configuration())
+            yield
+        log.info("Paste %s into the project's Labeling Interface, as code.", place.name)
+
+    def _configuration(self) -> bytes:
         known, left_out = self.index.full_vocabulary.words, self.selection.left_out
         words = sorted({_shown(it) for it in known if it not in left_out}, key=word_key)
         view = E.View(
@@ -99,29 +111,6 @@ class Tasks:
             },
             "predictions": [{"model_version": MODEL_VERSION, "score": score, "result": result}],
         }
-
-
-@dataclass(frozen=True)
-class WithConfiguration:
-    destination: Destination
-    tasks: Tasks
-    target: TargetFile
-
-    @classmethod
-    def beside(
-        cls, target: str, destination: Destination, tasks: Tasks, overwrite: bool
-    ) -> "WithConfiguration":
-        stem, ending = posixpath.splitext(target.rstrip("/"))
-        if ending.lower() == ".xml":
-            raise InputError(f"{target} is the configuration's name: end the tasks' in .json.")
-        return cls(destination, tasks, TargetFile.at(f"{stem}.xml", overwrite))
-
-    def write(self, shares: Sequence[Share], run: RunTasks) -> Outcome:
-        with self.target.writing() as file:
-            file.write(self.tasks.configuration())
-            outcome = self.destination.write(shares, run)
-        log.info("Paste %s into the project's Labeling Interface, as code.", self.target.name)
-        return outcome
 
 
 def _rectangle(word: str, scored: ScoredBox) -> dict[str, Any]:

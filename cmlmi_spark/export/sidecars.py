@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.export.destinations import check_folder, check_images
-from cmlmi_spark.export.exporting import Outcome, RunTasks, Share, Upserts
+from cmlmi_spark.export.exporting import Outcome, Share, Upserts
 from cmlmi_spark.export.json_records import training_of
 from cmlmi_spark.export.selection import LeftOut
 from cmlmi_spark.export.xmp_editing import Known, Sidecar, Tags
@@ -30,6 +30,7 @@ from cmlmi_spark.images.keywords import (
 )
 from cmlmi_spark.images.xmp import sidecar_names
 from cmlmi_spark.index.reader import Index, IndexedImage
+from cmlmi_spark.runners.runner import Runner
 from cmlmi_spark.storage import Folder, local
 from cmlmi_spark.verdicts.standing import Verdicts
 
@@ -50,14 +51,14 @@ class Sidecars:
         check_folder(self.root)
         check_images(self.index.collection)
 
-    def write(self, shares: Sequence[Share], run: RunTasks) -> Outcome:
+    def write(self, shares: Sequence[Share], runner: Runner) -> Outcome:
         """A deleted image's sidecar is its owner's to remove."""
         # An image with no tag may have earlier ones to lose.
         upserts = [replace(it, keeps_empty=True) for it in shares if isinstance(it, Upserts)]
         write_share = partial(
             self._write_share, _contested(self.index), _fully_labelled(self.index)
         )
-        outcome = Outcome.of_all(run("Writing sidecars", write_share, upserts))
+        outcome = Outcome.of_all(runner.map("Writing sidecars", write_share, upserts))
         if outcome.skipped and len(outcome.skipped) == outcome.counts["upserts"]:
             image, reason = next(iter(outcome.skipped.items()))
             raise InputError(f"No sidecar could be written. The first, for {image}: {reason}")

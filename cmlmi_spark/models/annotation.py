@@ -23,6 +23,9 @@ from cmlmi_spark.models.model import Model, load_model
 from cmlmi_spark.models.tagging import Tag, TagChoice, report_abstentions, tag_features
 from cmlmi_spark.progress import log
 from cmlmi_spark.storage import Folder
+from cmlmi_spark.words.thesaurus import Thesaurus
+from cmlmi_spark.words.vocabulary import with_words
+from cmlmi_spark.workspace.versions import Version, Workspace
 
 IMAGES_A_BATCH = 16
 MOST_BATCHES_HERE = 4
@@ -59,6 +62,11 @@ class Tagged(NamedTuple):
     shown: str
     tags: list[Tag] | UnreadableImage
     drawing: Image.Image | None = None
+
+
+def tagging_model(workspace: Workspace, version: Version) -> Model:
+    """Under the version's thesaurus. Raises InputError if it has no words."""
+    return load_model(with_words(workspace.model_folder(version)), Thesaurus.of(workspace, version))
 
 
 def find_files(paths: Sequence[str]) -> list[File]:

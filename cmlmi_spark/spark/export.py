@@ -3,23 +3,17 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 import pyarrow as pa
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, Observation, SparkSession, functions
 
 from cmlmi_spark.errors import InputError
-from cmlmi_spark.export.destinations import Destination
 from cmlmi_spark.export.exporting import Outcome, Share
 from cmlmi_spark.export.field_values import with_fields
 from cmlmi_spark.export.table_formats import SCHEMA, records_of
-from cmlmi_spark.spark.tasks import run_tasks, task_frame, tracked
+from cmlmi_spark.spark.tasks import task_frame, tracked
 from cmlmi_spark.words.fields import NO_FIELDS
-
-
-def export(spark: SparkSession, shares: Sequence[Share], destination: Destination) -> Outcome:
-    return destination.write(shares, partial(run_tasks, spark))
 
 
 def export_table(

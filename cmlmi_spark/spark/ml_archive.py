@@ -17,10 +17,10 @@ from pathlib import Path
 from pyarrow import fs
 from pyspark.sql import DataFrame, SparkSession
 
+from cmlmi_spark.models.annotation import tagging_model
 from cmlmi_spark.models.model import Model, load_model, model_parts
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.storage.local import locked
-from cmlmi_spark.words.thesaurus import Thesaurus
 from cmlmi_spark.workspace.versions import Version, Workspace
 
 CHUNK_BYTES = 2**22
@@ -68,8 +68,7 @@ def shipped_model(name: str) -> Model:
 def _model_in(folder: Folder) -> Model:
     if not folder.exists(VERSION):
         return load_model(folder)
-    workspace, version = Workspace(folder), Version(**folder.read_json(VERSION))
-    return load_model(workspace.model_folder(version), Thesaurus.of(workspace, version))
+    return tagging_model(Workspace(folder), Version(**folder.read_json(VERSION)))
 
 
 def upload(spark: SparkSession, archive: Path, location: str) -> None:

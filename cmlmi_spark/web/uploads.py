@@ -1,8 +1,8 @@
 """What is not in the index: an uploaded picture to tag or to search by, or a sentence."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
 from typing import IO, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from flask import abort
@@ -10,13 +10,10 @@ from flask import abort
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.images.decoding import UnreadableImage
 from cmlmi_spark.index.reader import Index
-from cmlmi_spark.models.annotation import Subject, tag_each
-from cmlmi_spark.models.model import Model, load_model
+from cmlmi_spark.models.annotation import Subject, tag_each, tagging_model
+from cmlmi_spark.models.model import Model
 from cmlmi_spark.models.tagging import TagChoice, Tags
-from cmlmi_spark.storage import Folder
 from cmlmi_spark.web.thumbnails import PIXELS, as_thumbnail
-from cmlmi_spark.words.thesaurus import Thesaurus
-from cmlmi_spark.words.vocabulary import with_words
 from cmlmi_spark.workspace.feature_store import content_digest
 
 LARGEST_UPLOAD = 50 * 10**6
@@ -24,6 +21,7 @@ UPLOADS_KEPT = 200
 
 # One thread, so that one picture is decoded at a time and a network is loaded once.
 _describer = ThreadPoolExecutor(1, "describe")
+_models = WeakKeyDictionary[Index, Model]()
 
 
 class Upload(NamedTuple):
@@ -68,13 +66,9 @@ class Uploads:
 
 def current_model(index: Index) -> Model:
     """As for `annotate`: after a training, it is newer than the one that scored the index."""
-    workspace, version = index.workspace, index.version
-    return _model(workspace.model_folder(version), Thesaurus.of(workspace, version))
-
-
-@lru_cache(maxsize=1)
-def _model(folder: Folder, thesaurus: Thesaurus) -> Model:
-    return load_model(with_words(folder), thesaurus)
+    if index not in _models:
+        _models[index] = tagging_model(index.workspace, index.version)
+    return _models[index]
 
 
 def tag_upload(model: Model, name: str, file: IO[bytes], text: str, choice: TagChoice) -> Tags:

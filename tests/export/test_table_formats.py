@@ -12,7 +12,7 @@ import pytest
 
 from cmlmi_spark.export import table_formats
 from cmlmi_spark.export.destinations import Parts
-from cmlmi_spark.progress import run_here
+from cmlmi_spark.runners.runner import Runner
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.verdicts.recording import Answer, record
 from cmlmi_spark.workspace.arrays import Arrays
@@ -240,7 +240,7 @@ def test_a_failed_export_keeps_the_earlier_file(shelf, cmlmi, tmp_path, monkeypa
 
 def test_parts_replace_those_of_an_unfinished_export(tmp_path):
     (tmp_path / "cmlmi-00007.csv").write_text("stale")
-    Parts(Folder.at(tmp_path), table_formats.Table("csv")).write([], run_here)
+    Parts(Folder.at(tmp_path), table_formats.Table("csv")).write([], Runner())
     assert sorted(os.listdir(tmp_path)) == ["_SUCCESS", "cmlmi-00000.csv"]
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cmlmi_spark.cli import options
-from cmlmi_spark.cli.output import print_csv, print_json, print_table
+from cmlmi_spark.cli.output import print_json, print_rows
 
 if TYPE_CHECKING:
     from cmlmi_spark.models.tagging import Tags
@@ -32,7 +32,7 @@ COLUMNS = ["image", "word", "probability", "box", "note", "boxes"]
 @options.output_format
 def command(
     paths: tuple[str, ...],
-    location: str,
+    workspace: "options.Workspace",
     records: str | None,
     image_column: str | None,
     draw: str | None,
@@ -52,18 +52,12 @@ def command(
       cmlmi annotate inbox/ -w workspace --min-probability 0.5 --draw drawn/
     """
     from cmlmi_spark.jobs.file_records import with_records
-    from cmlmi_spark.models.annotation import annotate, find_files
-    from cmlmi_spark.models.model import load_model
+    from cmlmi_spark.models.annotation import annotate, find_files, tagging_model
     from cmlmi_spark.models.tagging import tag_choice, tags_as_json
     from cmlmi_spark.settings.sections import LabelSettings
-    from cmlmi_spark.words.thesaurus import Thesaurus
-    from cmlmi_spark.words.vocabulary import with_words
-    from cmlmi_spark.workspace.versions import Workspace
 
-    workspace = Workspace.at(location)
     version = workspace.current()
-    folder = with_words(workspace.model_folder(version))
-    model = load_model(folder, Thesaurus.of(workspace, version))
+    model = tagging_model(workspace, version)
     reading, columns = LabelSettings(image_column=image_column), model.settings.text_columns
     files = with_records(workspace, version, find_files(paths), columns, records, reading)
     ids = {file.shown: file.id for file in files if file.id}
@@ -75,7 +69,7 @@ def command(
         return
     shown = COLUMNS if output_format == "csv" else COLUMNS[:-1]
     rows = (row[: len(shown)] + ([ids.get(row[0])] if ids else []) for row in _rows(tagged))
-    (print_csv if output_format == "csv" else print_table)(shown + (["id"] if ids else []), rows)
+    print_rows(output_format, shown + (["id"] if ids else []), rows)
 
 
 def _rows(tagged: Iterable[tuple[str, "Tags"]]) -> Iterator[list[Any]]:

@@ -9,16 +9,11 @@ from cmlmi_spark.cli.output import print_questions
 @click.command()
 @options.workspace
 @click.option("--problem", type=click.Choice(["missing", "wrong"]), help="Only this kind.")
-@click.option(
-    "--limit",
-    type=click.IntRange(min=1),
-    default=50,
-    show_default=True,
-    metavar="N",
-    help="At most this many of each kind.",
-)
+@options.count("--limit", 50, "At most this many of each kind.")
 @options.output_format
-def command(location: str, problem: str | None, limit: int, output_format: str) -> None:
+def command(
+    workspace: "options.Workspace", problem: str | None, limit: int, output_format: str
+) -> None:
     """List the training tags that are most likely missing, and then those most likely wrong.
 
     Each probability comes from a model that never saw the image. Under `answer`, write yes if
@@ -32,12 +27,8 @@ def command(location: str, problem: str | None, limit: int, output_format: str) 
     """
     from cmlmi_spark.evaluation.audit import read_suggestions
     from cmlmi_spark.verdicts.standing import Verdicts
-    from cmlmi_spark.workspace.records import Records
-    from cmlmi_spark.workspace.versions import Workspace
 
     problems = [problem] if problem else ["missing", "wrong"]
-    workspace = Workspace.at(location)
     verdicts = Verdicts.of(workspace, workspace.current())
     suggestions = read_suggestions(workspace, problems, limit, verdicts.are_answered)
-    records = Records.open(workspace.folder, verdicts.version.records)
-    print_questions(["word", "problem", "probability"], suggestions, records, output_format)
+    print_questions(["word", "problem", "probability"], suggestions, workspace, output_format)

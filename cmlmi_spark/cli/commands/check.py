@@ -9,24 +9,12 @@ from cmlmi_spark.progress import log
 
 @click.command()
 @options.workspace
-@click.option(
-    "--precision",
-    type=options.Fraction(0, 1, min_open=True),
-    default=0.9,
-    show_default=True,
-    metavar="P",
-    help="The precision that is wanted. The sample tells most about that one.",
-)
-@click.option(
-    "--limit",
-    type=click.IntRange(min=1),
-    default=300,
-    show_default=True,
-    metavar="N",
-    help="How many tags to ask about.",
-)
+@options.precision("The precision that is wanted. The sample tells most about that one.", 0.9)
+@options.count("--limit", 300, "How many tags to ask about.")
 @options.output_format
-def command(location: str, precision: float, limit: int, output_format: str) -> None:
+def command(
+    workspace: "options.Workspace", precision: float, limit: int, output_format: str
+) -> None:
     """List a random sample of the model's tags on unlabelled images, to learn how right they are.
 
     Write yes or no in the column `answer`, from the top down. The answers set the thresholds of
@@ -39,12 +27,8 @@ def command(location: str, precision: float, limit: int, output_format: str) -> 
     """
     from cmlmi_spark.index.reader import Index
     from cmlmi_spark.review.checking import draw
-    from cmlmi_spark.workspace.records import Records
-    from cmlmi_spark.workspace.versions import Workspace
 
-    index = Index.open(Workspace.at(location))
-    tags = draw(index, precision, limit).to_pylist()
-    records = Records.open(index.workspace.folder, index.manifest.records)
-    print_questions(["word", "probability"], tags, records, output_format)
+    tags = draw(Index.open(workspace), precision, limit).to_pylist()
+    print_questions(["word", "probability"], tags, workspace, output_format)
     if len(tags) < limit:
         log.info("The model has no other unanswered tag on an image that nobody has labelled.")

@@ -15,16 +15,15 @@ MOST_THAT_SEARCH_READS_QUICKLY = 50_000
 @click.argument("file")
 @options.workspace
 @click.option("--withdraw", is_flag=True, help="Take back all that was said of these tags.")
-@click.option("--who", metavar="NAME", help="Who gave the answers.  [default: your login]")
+@options.who
 @options.label_reading
 @options.config
 @options.as_json
 def command(
     file: str,
-    location: str,
+    workspace: "options.Workspace",
     withdraw: bool,
     who: str | None,
-    config: str | None,
     as_json: bool,
     **given: Any,
 ) -> None:
@@ -41,10 +40,10 @@ def command(
     """
     from cmlmi_spark.jobs.correcting import correct
     from cmlmi_spark.jobs.remembering import settings_for
-    from cmlmi_spark.workspace.versions import Workspace
 
-    workspace = Workspace.at(location)
-    settings = settings_for(workspace, workspace.current(), config, options.overrides(given))
+    settings = settings_for(
+        workspace, workspace.current(), given["config"], options.overrides(given)
+    )
     recorded = correct(workspace, file, settings.labels, who, withdraw)
     total = recorded.yes + recorded.no + recorded.withdrawn
     if as_json:

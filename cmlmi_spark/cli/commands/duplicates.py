@@ -9,7 +9,7 @@ from cmlmi_spark.progress import log
 @click.command()
 @options.workspace
 @options.output_format
-def command(location: str, output_format: str) -> None:
+def command(workspace: "options.Workspace", output_format: str) -> None:
     """List the groups of copies and near copies, the most alike first.
 
     A likeness of 1 means the same bytes. Lower ones are pictures that were resized, saved again or
@@ -24,9 +24,7 @@ def command(location: str, output_format: str) -> None:
     from cmlmi_spark.cli.running import runner_for
     from cmlmi_spark.jobs.duplicates import find_duplicates, newest_features
     from cmlmi_spark.settings.sections import SparkSettings
-    from cmlmi_spark.workspace.versions import Workspace
 
-    workspace = Workspace.at(location)
     version = workspace.current()
     features = newest_features(workspace.folder, version)
     with runner_for(SparkSettings()) as runner:

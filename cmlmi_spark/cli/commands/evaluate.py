@@ -1,6 +1,6 @@
 """`cmlmi evaluate`"""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -8,20 +8,11 @@ from cmlmi_spark.cli import options
 from cmlmi_spark.cli.measures import PROTOCOLS, print_evaluation
 from cmlmi_spark.cli.output import print_json
 
-if TYPE_CHECKING:
-    from cmlmi_spark.storage import Folder
-    from cmlmi_spark.workspace.versions import Workspace
-
 
 @click.command()
 @options.workspace
 @click.option("--labels", metavar="FILE", help="Measure on this file's test rows instead.")
-@click.option(
-    "--precision",
-    type=options.Fraction(0, 1, min_open=True),
-    metavar="P",
-    help="Also say what this --precision gives, and on what evidence.",
-)
+@options.precision("Also say what this --precision gives, and on what evidence.")
 @click.option("--per-word", is_flag=True, help="List every word's measures too.")
 @click.option("--candidate", is_flag=True, help="Show the model that awaits 'cmlmi promote'.")
 @click.option(
@@ -35,13 +26,12 @@ if TYPE_CHECKING:
 @options.config
 @options.as_json
 def command(
-    location: str,
+    workspace: "options.Workspace",
     labels: str | None,
     precision: float | None,
     per_word: bool,
     candidate: bool,
     protocol: str | None,
-    config: str | None,
     as_json: bool,
     **given: Any,
 ) -> None:
@@ -62,14 +52,16 @@ def command(
     from cmlmi_spark.models.model import joint_folder
     from cmlmi_spark.words.thesaurus import Thesaurus
     from cmlmi_spark.words.vocabulary import with_words
-    from cmlmi_spark.workspace.versions import Workspace
 
-    workspace = Workspace.at(location)
     version = workspace.current()
     folder = workspace.candidate_folder(version) if candidate else workspace.model_folder(version)
     with_words(folder)
     if labels is not None:
-        evaluation = _on_labels(workspace, folder, labels, config, given)
+        from cmlmi_spark.cli.running import job
+        from cmlmi_spark.jobs.training import evaluate
+
+        with job(workspace, given, labels) as (runner, settings):
+            evaluation = evaluate(runner, workspace, folder, labels, settings)
         figure = at_precision(evaluation, precision) if precision else None
     else:
         name = str(version.candidate if candidate else version.model)
@@ -84,17 +76,3 @@ def command(
         print_json(more)
     if precision and not as_json:
         print(f"{describe_precision(figure)}.")
-
-
-def _on_labels(
-    workspace: "Workspace", model: "Folder", labels: str, config: str | None, given: dict[str, Any]
-) -> dict[str, Any]:
-    from cmlmi_spark.cli.running import runner_for
-    from cmlmi_spark.jobs.label_sources import check_labels
-    from cmlmi_spark.jobs.remembering import settings_for
-    from cmlmi_spark.jobs.training import evaluate
-
-    settings = settings_for(workspace, workspace.current(), config, options.overrides(given))
-    check_labels(labels, settings.labels)
-    with runner_for(settings.spark) as runner:
-        return evaluate(runner, workspace, model, labels, settings)

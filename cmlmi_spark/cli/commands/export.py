@@ -1,5 +1,6 @@
 """`cmlmi export`"""
 
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -8,10 +9,10 @@ from click.core import ParameterSource
 from cmlmi_spark.cli import options
 from cmlmi_spark.cli.output import print_json
 from cmlmi_spark.errors import InputError
-from cmlmi_spark.progress import log, run_here
+from cmlmi_spark.progress import log
 
 if TYPE_CHECKING:
-    from cmlmi_spark.export.destinations import Destination, Format
+    from cmlmi_spark.export.destinations import Format
 
 TABLES = ("csv", "jsonl", "parquet")
 
@@ -56,7 +57,7 @@ TABLES = ("csv", "jsonl", "parquet")
 @options.as_json
 def command(
     target: str | None,
-    location: str,
+    workspace: "options.Workspace",
     output_format: str | None,
     new: bool,
     leave_out: tuple[str, ...],
@@ -92,66 +93,73 @@ def command(
     """
     from cmlmi_spark.export.coco import Coco
     from cmlmi_spark.export.cursors import Cursor
+    from cmlmi_spark.export.destinations import OneFile, Parts, TargetFile
     from cmlmi_spark.export.exporting import kept_from_gc, plan_shares, summarise
-    from cmlmi_spark.export.label_studio import Tasks, WithConfiguration
+    from cmlmi_spark.export.label_studio import Tasks
     from cmlmi_spark.export.selection import Selection
     from cmlmi_spark.export.sidecars import Sidecars
     from cmlmi_spark.export.table_formats import Table
     from cmlmi_spark.index.reader import LIKELY, Index
     from cmlmi_spark.models.learning.word_selection import read_vocabulary
     from cmlmi_spark.models.tagging import tag_choice
-    from cmlmi_spark.runners.runner import SPARK_TABLE
+    from cmlmi_spark.runners.runner import SPARK_TABLE, Runner
     from cmlmi_spark.settings import load_settings
     from cmlmi_spark.storage import Folder
-    from cmlmi_spark.workspace.versions import Workspace
 
     target, on_spark = None if target == "-" else target, on_spark or master is not None
     table = target.removeprefix(SPARK_TABLE) if target and target.startswith(SPARK_TABLE) else None
     if table is not None and output_format:
         raise InputError("A Spark table has the session's own format: leave out --format.")
     output_format = output_format or (_format_of(target) if table is None else "parquet")
-    workspace = Workspace.at(location)
     if sidecar_name and output_format != "xmp":
         raise InputError("--sidecar-name is for sidecars: add --format xmp, or leave it out.")
     if image_url and output_format != "label-studio":
         raise InputError("--image-url is for tasks: add --format label-studio, or leave it out.")
     if output_format not in TABLES and not _is_given("top", "min_probability", "precision"):
         choice["min_probability"] = LIKELY  # Other tools show an unlikely tag like any other.
+    if not target and output_format == "label-studio":
+        raise InputError("Label Studio needs two files: name a TARGET, such as tasks.json.")
+    if (
+        not target
+        and output_format != "xmp"
+        and (on_spark or as_json or output_format == "parquet")
+    ):
+        cause = "Spark" if on_spark else "--json" if as_json else "Parquet"
+        raise InputError(f"With {cause}, the table cannot go to standard output: name a TARGET.")
     settings = load_settings(config, {"spark": {"master": master}}, workspace.current().extraction)
     for file in leave_out_file:
         if not (listed := read_vocabulary(file)):
             raise InputError(f"{file} names no word to leave out: write one a line.")
         leave_out += tuple(listed)
-    with kept_from_gc(workspace):
+    with kept_from_gc(workspace), ExitStack() as stack:
         index = Index.open(workspace)
         cursor = Cursor.of(index)
         selection = Selection.of(index, tag_choice(**choice), new, leave_out)
-        destination: Destination
+        form: Format = Table(output_format, index.vocabulary.fields, selection.choice)
+        if output_format == "coco":
+            form = Coco(index, selection.left_out)
+        elif output_format == "label-studio":
+            form = tasks = Tasks.of(index, selection, image_url)
+            stack.enter_context(tasks.configured_beside(str(target), overwrite))
+        destination: Sidecars | Parts | OneFile
         if output_format == "xmp":
             root = Folder.at(target) if target else index.collection
             destination = Sidecars(index, root, short_names=sidecar_name == "a.xmp")
-        elif output_format == "label-studio":
-            if not target:
-                raise InputError("Label Studio needs two files: name a TARGET, such as tasks.json.")
-            tasks = Tasks.of(index, selection, image_url)
-            place = _place(target, tasks, on_spark, overwrite, as_json)
-            destination = WithConfiguration.beside(target, place, tasks, overwrite)
+        elif table is None and on_spark:
+            destination = Parts(Folder.at(str(target)), form)
         elif table is None:
-            rows = Table(output_format, index.vocabulary.fields, selection.choice)
-            form = Coco(index, selection.left_out) if output_format == "coco" else rows
-            destination = _place(target, form, on_spark, overwrite, as_json)
+            destination = OneFile(TargetFile.at(target, overwrite) if target else None, form)
         shares = plan_shares(index, selection, since)
         if on_spark or table is not None:
-            from cmlmi_spark.spark.export import export, export_table
+            from cmlmi_spark.spark.export import export_table
+            from cmlmi_spark.spark.runner import SparkRunner
             from cmlmi_spark.spark.session import spark_session
 
-            with spark_session(settings.spark) as spark:
-                if table is None:
-                    outcome = export(spark, shares, destination)
-                else:
-                    outcome = export_table(spark, shares, table, overwrite)
+            spark = stack.enter_context(spark_session(settings.spark))
+        if table is not None:
+            outcome = export_table(spark, shares, table, overwrite)
         else:
-            outcome = destination.write(shares, run_here)
+            outcome = destination.write(shares, SparkRunner(spark) if on_spark else Runner())
     cursor.remember(workspace)
     summary = summarise(index, outcome) | {"cursor": str(cursor)}
     if as_json:
@@ -178,19 +186,3 @@ def _format_of(target: str | None) -> str:
             "or add --format."
         )
     return extension
-
-
-def _place(
-    target: str | None, output_format: "Format", on_spark: bool, overwrite: bool, as_json: bool
-) -> "Destination":
-    from cmlmi_spark.export.destinations import OneFile, Parts, StandardOutput, TargetFile
-    from cmlmi_spark.storage import Folder
-
-    if target and on_spark:
-        return Parts(Folder.at(target), output_format)
-    if target:
-        return OneFile(TargetFile.at(target, overwrite), output_format)
-    if on_spark or as_json or output_format.ending == "parquet":
-        cause = "Spark" if on_spark else "--json" if as_json else "Parquet"
-        raise InputError(f"With {cause}, the table cannot go to standard output: name a TARGET.")
-    return StandardOutput(output_format)

@@ -21,10 +21,9 @@ from cmlmi_spark.cli import options
 @options.as_json
 def command(
     images: str,
-    location: str,
+    workspace: "options.Workspace",
     labels: str | None,
     allow_deletions: bool,
-    config: str | None,
     as_json: bool,
     **given: Any,
 ) -> None:
@@ -38,18 +37,10 @@ def command(
       cmlmi extract photos/ -w workspace --labels labels.csv
     """
     from cmlmi_spark.cli.output import print_summary
-    from cmlmi_spark.cli.running import runner_for
-    from cmlmi_spark.collection.deletion_guards import check_collection
+    from cmlmi_spark.cli.running import job
     from cmlmi_spark.jobs.extraction import extract
-    from cmlmi_spark.jobs.label_sources import check_labels
-    from cmlmi_spark.jobs.remembering import settings_for
-    from cmlmi_spark.workspace.versions import Workspace
 
-    workspace = Workspace.at(location)
-    check_collection(images, workspace, allow_deletions)
-    settings = settings_for(workspace, workspace.latest(), config, options.overrides(given))
-    check_labels(labels, settings.labels)
-    with workspace.running("extract"), runner_for(settings.spark) as runner:
+    with job(workspace, given, labels, is_first=True) as (runner, settings):
         version = extract(
             runner, workspace, images, settings, labels=labels, allow_deletions=allow_deletions
         )

@@ -8,14 +8,7 @@ from cmlmi_spark.progress import log
 
 @click.command()
 @options.workspace
-@click.option(
-    "--keep",
-    type=click.IntRange(min=1),
-    default=5,
-    show_default=True,
-    metavar="N",
-    help="How many of the latest versions to keep, however old.",
-)
+@options.count("--keep", 5, "How many of the latest versions to keep, however old.")
 @click.option(
     "--grace-hours",
     type=click.FloatRange(min=0),
@@ -26,7 +19,9 @@ from cmlmi_spark.progress import log
 )
 @click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
 @options.as_json
-def command(location: str, keep: int, grace_hours: float, dry_run: bool, as_json: bool) -> None:
+def command(
+    workspace: "options.Workspace", keep: int, grace_hours: float, dry_run: bool, as_json: bool
+) -> None:
     """Remove old versions, and the files that only they needed.
 
     The grace period protects readers of a version that has just been replaced, and the finished
@@ -41,9 +36,8 @@ def command(location: str, keep: int, grace_hours: float, dry_run: bool, as_json
 
     from cmlmi_spark.cli.output import print_json
     from cmlmi_spark.upkeep.garbage import collect_garbage
-    from cmlmi_spark.workspace.versions import Workspace
 
-    garbage = collect_garbage(Workspace.at(location), keep, grace_hours * 3600, dry_run)
+    garbage = collect_garbage(workspace, keep, grace_hours * 3600, dry_run)
     for job in garbage.running:
         log.warning("A job (%s) is running on %s: run gc when it has ended.", job.action, job.host)
     if as_json:

@@ -15,7 +15,7 @@ BAR_WIDTH = 40
 @click.command()
 @options.workspace
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each version.")
-def command(location: str, as_json: bool) -> None:
+def command(workspace: "options.Workspace", as_json: bool) -> None:
     """List the versions, oldest first, with what each run did, and plot the models' quality.
 
     Quality is the first model's mAP, plus each later one's gain or loss on the same images.
@@ -27,9 +27,7 @@ def command(location: str, as_json: bool) -> None:
     """
     from cmlmi_spark.cli.output import describe_version, print_json, print_table
     from cmlmi_spark.evaluation.figures import precision_figure, trend_of
-    from cmlmi_spark.workspace.versions import Workspace
 
-    workspace = Workspace.at(location)
     versions = workspace.history()
 
     @cache

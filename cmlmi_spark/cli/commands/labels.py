@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from cmlmi_spark.cli import options
-from cmlmi_spark.cli.output import print_csv, print_json, print_table
+from cmlmi_spark.cli.output import print_rows
 from cmlmi_spark.errors import InputError
-from cmlmi_spark.progress import log, run_here
+from cmlmi_spark.progress import log
 from cmlmi_spark.spreadsheet import list_cell
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from cmlmi_spark.runners.runner import Runner
     from cmlmi_spark.settings import Settings
     from cmlmi_spark.storage import Folder
 
@@ -47,59 +48,43 @@ def command(
       cmlmi labels labels.csv --images photos/
       cmlmi labels embedded --images photos/ --format csv > labels.csv
     """
+    from cmlmi_spark.cli.running import runner_for
+    from cmlmi_spark.jobs.label_sources import read_source
     from cmlmi_spark.labels.matching import with_tidy_names
     from cmlmi_spark.labels.summary import summarise
+    from cmlmi_spark.runners.runner import SPARK_TABLE, Runner
     from cmlmi_spark.settings import load_settings
-    from cmlmi_spark.storage import Folder
 
     settings = load_settings(config, options.overrides(given))
-    if images is not None:
-        labels = _labels_of(Folder.at(images), source, settings)
-    elif source in ("embedded", "folders"):
+    if images is None and source in ("embedded", "folders"):
         raise InputError(f"`{source}` labels come from the images: add --images IMAGES.")
-    elif given["exclude"] or given["include"]:
+    if images is None and (given["exclude"] or given["include"]):
         raise InputError("--exclude and --include choose among the images: add --images IMAGES.")
-    else:
-        labels = with_tidy_names(_read(source, settings))
+    is_table = source.startswith(SPARK_TABLE)
+    with runner_for(settings.spark) if is_table else nullcontext(Runner()) as runner:
+        if images is None:
+            labels = with_tidy_names(read_source(runner, source, settings.labels))
+        else:
+            labels = _labels_of(runner, images, source, settings)
     _print(labels, output_format)
     summarise(labels)
 
 
-def _read(source: str, settings: Settings) -> pa.Table:
-    from cmlmi_spark.labels import read_labels
-    from cmlmi_spark.runners.runner import SPARK_TABLE
-
-    if not source.startswith(SPARK_TABLE):
-        return read_labels(source, settings.labels)
-    from cmlmi_spark.cli.running import runner_for
-    from cmlmi_spark.jobs.label_sources import read_source
-
-    with runner_for(settings.spark) as runner:
-        return read_source(runner, source, settings.labels)
-
-
-def _labels_of(root: Folder, source: str, settings: Settings) -> pa.Table:
-    from cmlmi_spark import labels as sources
+def _labels_of(runner: Runner, images: str, source: str, settings: Settings) -> pa.Table:
     from cmlmi_spark.collection.exclusion import Exclusions
     from cmlmi_spark.collection.listing import list_tree, report_passed_over
-    from cmlmi_spark.images.keywords import find_keywords
-    from cmlmi_spark.labels.embedded import labels_from_embedded
+    from cmlmi_spark.jobs.label_sources import labels_for
     from cmlmi_spark.labels.summary import warn_of_copies_across_split
+    from cmlmi_spark.storage import Folder
     from cmlmi_spark.workspace.sql import Database
 
+    root = Folder.at(images)
     with Database() as db:
         listing = list_tree(db, root, Exclusions().updated(settings.collection, root))
-        files, reading = listing.table(db), settings.labels
-    report_passed_over(listing)
-    _warn_of_unreadable(root, files["image"].to_pylist())
-    if source == "embedded":
-        images = files["image"].to_pylist()
-        keywords = run_here("Reading keywords", partial(find_keywords, root), images)
-        labels = labels_from_embedded(images, keywords, reading)
-    elif source == "folders":
-        labels = sources.labels_from_folders(files["image"], reading)
-    else:
-        labels = sources.match_labels(_read(source, settings), files["image"], root)
+        report_passed_over(listing)
+        files = listing.table(db)
+        _warn_of_unreadable(root, files["image"].to_pylist())
+        labels = labels_for(db, runner, root, listing.files, source, settings.labels)
     warn_of_copies_across_split(labels, files, root)
     return labels
 
@@ -124,14 +109,11 @@ def _print(labels: pa.Table, output_format: str) -> None:
         if any(row[name] != unset for row in _rows(labels.select([name])))
     ]
     header = ["image", "tags", "split", *used]
-    rows = _rows(labels.select(header))
-    if output_format == "jsonl":
-        for row in rows:
-            print_json(row)
-    elif output_format == "csv":
-        print_csv(header, ([_cell(value, ";") for value in row.values()] for row in rows))
-    else:
-        print_table(header, ([_cell(value, "; ") for value in row.values()] for row in rows))
+    rows = (list(row.values()) for row in _rows(labels.select(header)))
+    if output_format != "jsonl":
+        separator = ";" if output_format == "csv" else "; "
+        rows = ([_cell(value, separator) for value in row] for row in rows)
+    print_rows(output_format, header, rows)
 
 
 def _rows(table: pa.Table) -> Iterator[dict[str, Any]]:

@@ -7,7 +7,7 @@ from cmlmi_spark.cli import options
 
 @click.command()
 @options.workspace
-def command(location: str) -> None:
+def command(workspace: "options.Workspace") -> None:
     """Make the model that waits as a candidate the current one.
 
     \b
@@ -20,9 +20,7 @@ def command(location: str) -> None:
     from cmlmi_spark.upkeep.verification import refuse_damage
     from cmlmi_spark.verdicts.log import Log
     from cmlmi_spark.workspace.restoring import promote
-    from cmlmi_spark.workspace.versions import Workspace
 
-    workspace = Workspace.at(location)
     version = promote(workspace, lambda it: refuse_damage(workspace, it, before="promotion"))
     print(f"Version {version.number}: the model is current. 'cmlmi reindex' brings it to search.")
     if Log(workspace.folder).answers.parts():

@@ -22,11 +22,10 @@ from cmlmi_spark.cli import options
 @options.as_json
 def command(
     images: str | None,
-    location: str,
+    workspace: "options.Workspace",
     labels: str | None,
     allow_deletions: bool,
     read_dates: bool,
-    config: str | None,
     as_json: bool,
     **given: Any,
 ) -> None:
@@ -44,24 +43,10 @@ def command(
       cmlmi reindex /new/place/photos -w workspace --json
     """
     from cmlmi_spark.cli.output import print_summary
-    from cmlmi_spark.cli.running import runner_for
-    from cmlmi_spark.jobs.label_sources import check_labels
-    from cmlmi_spark.jobs.reindex import check_reindex, reindex
-    from cmlmi_spark.jobs.remembering import settings_for
-    from cmlmi_spark.workspace.versions import Workspace
+    from cmlmi_spark.cli.running import job
+    from cmlmi_spark.jobs.reindex import reindex
 
-    workspace = Workspace.at(location)
-    check_reindex(workspace, images, allow_deletions)
-    settings = settings_for(workspace, workspace.current(), config, options.overrides(given))
-    check_labels(labels, settings.labels)
-    with workspace.running("reindex"), runner_for(settings.spark) as runner:
-        version = reindex(
-            runner,
-            workspace,
-            settings,
-            images,
-            labels=labels,
-            allow_deletions=allow_deletions,
-            read_dates=read_dates,
-        )
+    with job(workspace, given, labels) as (runner, settings):
+        flags = {"allow_deletions": allow_deletions, "read_dates": read_dates}
+        version = reindex(runner, workspace, settings, images, labels=labels, **flags)
     print_summary(version, as_json)

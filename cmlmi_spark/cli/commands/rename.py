@@ -13,12 +13,12 @@ from cmlmi_spark.progress import log
 @options.workspace
 @click.option("--merge", is_flag=True, help="NEW is a word already, and OLD becomes the same one.")
 @click.option("--undo", is_flag=True, help="Undo the latest rename or merge of the word OLD.")
-@click.option("--who", metavar="NAME", help="Who does it.  [default: your login]")
+@options.who
 @options.as_json
 def command(
     old: str,
     new: str | None,
-    location: str,
+    workspace: "options.Workspace",
     merge: bool,
     undo: bool,
     who: str | None,
@@ -36,26 +36,19 @@ def command(
       cmlmi rename car -w workspace --undo
     """
     from cmlmi_spark.jobs.renaming import rename_word, undo_rename
-    from cmlmi_spark.workspace.versions import Workspace
 
     if undo != (new is None) or (undo and merge):
         raise click.UsageError("Give OLD and NEW, or one word and --undo.")
-    workspace = Workspace.at(location)
     if new is None:
         renaming = undo_rename(workspace, old, who)
     else:
         renaming = rename_word(workspace, old, new, merge, who)
     if as_json:
         print_json(renaming._asdict())
-    elif renaming.merged and undo:
-        log.info(
-            "Version %d: %r and %r are two words again. 'cmlmi train --changed' learns them apart.",
-            *renaming[:3],
-        )
+        return
+    told = "%r is now %r"
+    if renaming.merged and undo:
+        told = "%r and %r are two words again. 'cmlmi train --changed' learns them apart."
     elif renaming.merged:
-        log.info(
-            "Version %d: %r is merged into %r. 'cmlmi train --changed' learns them as one.",
-            *renaming[:3],
-        )
-    else:
-        log.info("Version %d: %r is now %r", *renaming[:3])
+        told = "%r is merged into %r. 'cmlmi train --changed' learns them as one."
+    log.info(f"Version %d: {told}", *renaming[:3])

@@ -10,7 +10,7 @@ from cmlmi_spark.errors import InputError
 @click.argument("target", metavar="[FILE.html]", default="report.html")
 @options.workspace
 @click.option("--candidate", is_flag=True, help="Report on the model that awaits 'cmlmi promote'.")
-def command(target: str, location: str, candidate: bool) -> None:
+def command(target: str, workspace: "options.Workspace", candidate: bool) -> None:
     """Write one HTML page that says how far the model can be trusted.
 
     The page holds its plots and images, so it can be mailed. The default name is report.html.
@@ -24,14 +24,12 @@ def command(target: str, location: str, candidate: bool) -> None:
     from cmlmi_spark.export.destinations import TargetFile
     from cmlmi_spark.web.report import is_report, render_report
     from cmlmi_spark.words.vocabulary import with_words
-    from cmlmi_spark.workspace.versions import Workspace
 
     if not target.lower().endswith((".html", ".htm")):
         raise InputError(f"The report is a web page: end {target} in .html.")
     place = TargetFile.at(target, overwrite=True)
     if place.folder.exists(place.name) and not is_report(place.folder, place.name):
         raise InputError(f"{target} exists, and is no report of cmlmi's: choose another name.")
-    workspace = Workspace.at(location)
     version = workspace.current()
     model = workspace.candidate_folder(version) if candidate else workspace.model_folder(version)
     with_words(model)

@@ -9,7 +9,7 @@ from cmlmi_spark.cli import options
 @click.argument("number", metavar="[VERSION]", type=click.IntRange(min=1), required=False)
 @options.workspace
 @options.as_json
-def command(number: int | None, location: str, as_json: bool) -> None:
+def command(number: int | None, workspace: "options.Workspace", as_json: bool) -> None:
     """Go back to an earlier model and index.
 
     This publishes a new version, so it can be undone too. Without VERSION, it undoes the latest
@@ -29,14 +29,13 @@ def command(number: int | None, location: str, as_json: bool) -> None:
     from cmlmi_spark.upkeep.verification import refuse_damage
     from cmlmi_spark.verdicts.recording import note_rollback
     from cmlmi_spark.workspace.restoring import roll_back
-    from cmlmi_spark.workspace.versions import Version, Workspace
+    from cmlmi_spark.workspace.versions import Version
 
     def prepare(target: Version, current: Version) -> Version:
         refuse_damage(workspace, target, before="search")
         migrate(workspace, target)
         return without_excluded(workspace, target, current)
 
-    workspace = Workspace.at(location)
     before = workspace.current()
     with workspace.running("rollback"):
         version = roll_back(workspace, number, prepare)

@@ -1,13 +1,11 @@
 """`cmlmi run`"""
 
-import shlex
 from typing import Any
 
 import click
 
 from cmlmi_spark.cli import options
 from cmlmi_spark.cli.measures import print_evaluation
-from cmlmi_spark.cli.options import training_options
 from cmlmi_spark.cli.output import print_json
 
 
@@ -15,16 +13,15 @@ from cmlmi_spark.cli.output import print_json
 @click.argument("images")
 @options.workspace
 @options.preset
-@training_options
+@options.training_options
 @options.exclusion
 @options.inventory
 @options.allow_deletions
 def command(
     images: str,
-    location: str,
+    workspace: "options.Workspace",
     labels: str | None,
     vocabulary: str | None,
-    config: str | None,
     as_json: bool,
     allow_deletions: bool,
     **given: Any,
@@ -41,19 +38,15 @@ def command(
       cmlmi run photos/ --labels embedded -w workspace --preset best
       cmlmi run photos/ -w workspace
     """
-    from cmlmi_spark.cli.running import runner_for
+    from cmlmi_spark.cli.running import job
     from cmlmi_spark.index.reader import Index
-    from cmlmi_spark.jobs.remembering import settings_for
     from cmlmi_spark.jobs.whole_job import run, run_without_labels
     from cmlmi_spark.models.learning.word_selection import read_vocabulary
-    from cmlmi_spark.workspace.versions import Workspace
 
     if labels is None and (given["model"] or given["top_words"] is not None):
         raise click.UsageError("--model and --top-words are for learning from --labels.")
-    workspace = Workspace.at(location)
-    settings = settings_for(workspace, workspace.latest(), config, options.overrides(given))
     words = read_vocabulary(vocabulary) if vocabulary else []
-    with runner_for(settings.spark) as runner:
+    with job(workspace, given, is_first=True) as (runner, settings):
         if labels is not None:
             evaluation = run(runner, workspace, images, labels, settings, words, allow_deletions)
         else:
@@ -69,4 +62,4 @@ def command(
         return
     print(f"Version {number}: {index.size:,} images and {n_words:,} words. Next:")
     for step in ("search --like IMAGE", "teach WORD IMAGE..."):
-        print(f"  cmlmi {step} -w {shlex.quote(location)}")
+        print(f"  cmlmi {step} {options.same_workspace()}")

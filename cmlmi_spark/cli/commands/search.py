@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 @options.output_format
 def command(
     query: tuple[str, ...],
-    location: str,
+    workspace: "options.Workspace",
     like: tuple[str, ...],
     text: str | None,
     limit: int | str,
@@ -69,7 +69,6 @@ def command(
     """
     from cmlmi_spark.cli.output import print_csv, print_json
     from cmlmi_spark.jobs.searching import search
-    from cmlmi_spark.workspace.versions import Workspace
 
     is_by_likeness = bool(like) or text is not None
     if not query and not is_by_likeness:
@@ -78,7 +77,7 @@ def command(
         raise click.UsageError("--min-probability, --untagged and --people need a QUERY of words.")
     most = None if limit == "all" else int(limit)
     filters = min_probability, untagged, people
-    results = search(Workspace.at(location), " ".join(query), like, text, most, *filters, _runner)
+    results = search(workspace, " ".join(query), like, text, most, *filters, _runner)
     if output_format == "jsonl":
         for hit in results.hits:
             print_json(hit._asdict())

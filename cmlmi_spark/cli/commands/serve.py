@@ -46,7 +46,7 @@ from cmlmi_spark.progress import log
     metavar="ADDRESS",
     help="An address or network whose --user-header is believed. Repeatable.",
 )
-def command(location: str, port: int, tokens: str | None, **given: Any) -> None:
+def command(workspace: "options.Workspace", port: int, tokens: str | None, **given: Any) -> None:
     """Search the index in a browser, or through a JSON API. With --edit, review and teach there.
 
     By default only this machine can connect, with the token in the printed address, and nothing is
@@ -61,10 +61,9 @@ def command(location: str, port: int, tokens: str | None, **given: Any) -> None:
     """
     from cmlmi_spark.web.access import Access, read_tokens
     from cmlmi_spark.web.app import create_app, listening
-    from cmlmi_spark.workspace.versions import Workspace
 
     access = Access(tokens=read_tokens(tokens) if tokens is not None else {}, **given)
-    with listening(create_app(Workspace.at(location), access), access.address, port) as server:
+    with listening(create_app(workspace, access), access.address, port) as server:
         log.info("Open this address in a browser; Ctrl-C stops the gallery.")
         query = f"?token={access.own_token}" if access.own_token else ""
         print(f"http://{access.own_name}:{server.effective_port}/{query}", flush=True)

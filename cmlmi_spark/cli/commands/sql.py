@@ -15,7 +15,7 @@ from cmlmi_spark.cli import options
     help="The engine that will run the statement.",
 )
 @click.option("--name", default="tags", show_default=True, help="What to call the view.")
-def command(location: str, dialect: str, name: str) -> None:
+def command(workspace: "options.Workspace", dialect: str, name: str) -> None:
     """Print the SQL view of the index, with a row for each tag.
 
     Its columns are image, id, content, word, source ('model' or 'person'), probability, box_left,
@@ -29,6 +29,5 @@ def command(location: str, dialect: str, name: str) -> None:
     """
     from cmlmi_spark.index.reader import Index
     from cmlmi_spark.index.sql import view_sql
-    from cmlmi_spark.workspace.versions import Workspace
 
-    print(view_sql(Index.open(Workspace.at(location)), dialect, name))
+    print(view_sql(Index.open(workspace), dialect, name))

@@ -16,7 +16,7 @@ NO_MODEL = "none yet: run 'cmlmi train', or 'cmlmi teach WORD IMAGE...'"
 @click.command()
 @options.workspace
 @options.as_json
-def command(location: str, as_json: bool) -> None:
+def command(workspace: "options.Workspace", as_json: bool) -> None:
     """Show what a workspace holds, what is running, and which files were left out.
 
     \b
@@ -27,9 +27,8 @@ def command(location: str, as_json: bool) -> None:
     from cmlmi_spark.cli.output import print_json, print_table
     from cmlmi_spark.evaluation.figures import precision_figure
     from cmlmi_spark.jobs.status import status
-    from cmlmi_spark.workspace.versions import Workspace
 
-    facts = status(workspace := Workspace.at(location))
+    facts = status(workspace)
     facts["at_precision"] = facts["model"] and precision_figure(
         workspace.folder, facts["model"]["name"]
     )

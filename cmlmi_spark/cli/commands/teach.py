@@ -1,15 +1,12 @@
 """`cmlmi teach`"""
 
 import shlex
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from cmlmi_spark.cli import options
 from cmlmi_spark.cli.output import print_json, print_table
-
-if TYPE_CHECKING:
-    from cmlmi_spark.jobs.teaching import TaughtWord
 
 
 @click.command()
@@ -30,8 +27,7 @@ def command(
     word: str,
     images: tuple[str, ...],
     counterexamples: tuple[str, ...],
-    location: str,
-    config: str | None,
+    workspace: "options.Workspace",
     as_json: bool,
     **given: Any,
 ) -> None:
@@ -46,22 +42,14 @@ def command(
       cmlmi teach 'grey heron' ~/herons/ -w workspace
       cmlmi teach heron -w workspace
     """
-    from cmlmi_spark.cli.running import runner_for
+    from cmlmi_spark.cli.running import job
     from cmlmi_spark.jobs.teaching import teach
-    from cmlmi_spark.settings import load_settings
-    from cmlmi_spark.workspace.versions import Workspace
 
-    workspace = Workspace.at(location)
-    settings = load_settings(config, options.overrides(given), workspace.current().extraction)
-    with runner_for(settings.spark) as runner:
+    with job(workspace, given) as (runner, _):
         taught = teach(runner, workspace, word, images, counterexamples)
     if as_json:
         print_json({**vars(taught), "found": [hit._asdict() for hit in taught.found]})
-    else:
-        _print(taught, location)
-
-
-def _print(taught: "TaughtWord", location: str) -> None:
+        return
     verdicts = f"{taught.yes:,} yes and {taught.no:,} no"
     print(f"Version {taught.version}: learned {taught.word!r} from {verdicts}.")
     print(f"It is likely on {taught.likely:,} of {taught.images:,} images.")
@@ -71,5 +59,5 @@ def _print(taught: "TaughtWord", location: str) -> None:
         print()
         print_table(["likeliest unanswered", "probability"], (hit[:2] for hit in taught.found))
     if taught.note:
-        review = shlex.join(["cmlmi", "review", taught.word, "-w", location])
+        review = f"cmlmi review {shlex.quote(taught.word)} {options.same_workspace()}"
         print(f"\nNote: {taught.note}. For the questions that help most, run: {review}")

@@ -10,7 +10,7 @@ from cmlmi_spark.errors import InputError
 from cmlmi_spark.progress import log
 
 if TYPE_CHECKING:
-    from cmlmi_spark.workspace.versions import Version, Workspace
+    from cmlmi_spark.workspace.versions import Version
 
 
 @click.command()
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @options.as_json
 def command(
     source: str | None,
-    location: str,
+    workspace: "options.Workspace",
     language: str | None,
     keep_case: bool,
     remove: bool,
@@ -41,9 +41,7 @@ def command(
       cmlmi thesaurus -w workspace > words.csv
     """
     from cmlmi_spark.jobs.thesaurus_editing import remove_thesaurus, set_thesaurus
-    from cmlmi_spark.workspace.versions import Workspace
 
-    workspace = Workspace.at(location)
     if source is None and (language or keep_case or (as_json and not remove)):
         raise InputError("These options are for setting a thesaurus: name a FILE.")
     if remove and source is not None:
@@ -61,7 +59,7 @@ def command(
         print_json({"version": version.number, **version.summary})
 
 
-def _report(workspace: "Workspace", version: "Version") -> None:
+def _report(workspace: "options.Workspace", version: "Version") -> None:
     from cmlmi_spark.numerics.arrow_columns import first_few
     from cmlmi_spark.words.thesaurus import Thesaurus
     from cmlmi_spark.words.vocabulary import Vocabulary
@@ -84,7 +82,7 @@ def _report(workspace: "Workspace", version: "Version") -> None:
         log.info("It prefers another name for %d of them: %s", len(moved), first_few(moved, 8))
 
 
-def _print(workspace: "Workspace") -> None:
+def _print(workspace: "options.Workspace") -> None:
     from cmlmi_spark.words.thesaurus import Thesaurus
 
     if not (thesaurus := Thesaurus.of(workspace, workspace.current())):

@@ -1,33 +1,28 @@
 """`cmlmi train`"""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from cmlmi_spark.cli import options
 from cmlmi_spark.cli.measures import print_evaluation
-from cmlmi_spark.cli.options import training_options
 from cmlmi_spark.cli.output import print_json
 from cmlmi_spark.progress import log
 
-if TYPE_CHECKING:
-    from cmlmi_spark.settings import Settings
-    from cmlmi_spark.workspace.versions import Version, Workspace
-
 WORDS_TO_NAME = 10
+OUTCOME = ("promoted", "held_back", "reason")
 
 
 @click.command()
 @options.workspace
-@training_options
+@options.training_options
 @click.option("--changed", is_flag=True, help="Refit only the words whose verdicts have changed.")
 @click.option("--only-if-better", is_flag=True, help="Keep the current model if it scores higher.")
 @click.option("--no-promote", is_flag=True, help="Keep the current model until 'cmlmi promote'.")
 def command(
-    location: str,
+    workspace: "options.Workspace",
     labels: str | None,
     vocabulary: str | None,
-    config: str | None,
     as_json: bool,
     changed: bool,
     only_if_better: bool,
@@ -48,8 +43,6 @@ def command(
       cmlmi train --labels labels.csv -w workspace --only-if-better
       cmlmi train -w workspace --changed
     """
-    from cmlmi_spark.jobs.remembering import settings_for
-    from cmlmi_spark.workspace.versions import Workspace
 
     if only_if_better and no_promote:
         raise click.UsageError("Give --only-if-better or --no-promote, not both.")
@@ -59,14 +52,11 @@ def command(
             "--changed keeps the model's settings, and replaces its words at once: give it only "
             "--labels, --records and the options that read them."
         )
-    workspace = Workspace.at(location)
-    settings = settings_for(workspace, workspace.current(), config, options.overrides(given))
     if changed:
-        _train_changed(workspace, labels, settings, as_json)
+        _train_changed(workspace, labels, given, as_json)
         return
 
-    from cmlmi_spark.cli.running import runner_for
-    from cmlmi_spark.jobs.label_sources import check_labels
+    from cmlmi_spark.cli.running import job
     from cmlmi_spark.jobs.retraining import check_verdicts
     from cmlmi_spark.jobs.training import Promotion, train
     from cmlmi_spark.models.learning.word_selection import read_vocabulary
@@ -75,16 +65,15 @@ def command(
     promotion: Promotion = (
         "never" if no_promote else "if-better" if only_if_better else "unless-worse"
     )
-    check_labels(labels, settings.labels)
     if labels is None:
         check_verdicts(workspace)
     listed = read_vocabulary(vocabulary) if vocabulary else []
-    with runner_for(settings.spark) as runner:
+    with job(workspace, given, labels) as (runner, settings):
         version, evaluation = train(runner, workspace, labels, settings, listed, promotion)
-    words = Vocabulary.of_model(
-        workspace.folder.child(str(version.candidate or version.model))
-    ).words
-    facts = {"version": version.number, "words": len(words), "refitted": words} | _outcome(version)
+    model = workspace.folder.child(str(version.candidate or version.model))
+    words = Vocabulary.of_model(model).words
+    facts = {"version": version.number, "words": len(words), "refitted": words}
+    facts |= {it: version.summary[it] for it in OUTCOME if it in version.summary}
     if evaluation:
         print_evaluation(facts | evaluation, as_json)
     else:
@@ -96,15 +85,15 @@ def command(
 
 
 def _train_changed(
-    workspace: "Workspace", labels: str | None, settings: "Settings", as_json: bool
+    workspace: "options.Workspace", labels: str | None, given: dict[str, Any], as_json: bool
 ) -> None:
-    from cmlmi_spark.cli.running import runner_for
+    from cmlmi_spark.cli.running import job
     from cmlmi_spark.evaluation.comparison import outcome
     from cmlmi_spark.evaluation.figures import describe_precision, precision_figure
     from cmlmi_spark.jobs.refitting import import_for_refitting, refit_changed
     from cmlmi_spark.words.vocabulary import Vocabulary
 
-    with runner_for(settings.spark) as runner:
+    with job(workspace, given) as (runner, settings):
         import_for_refitting(runner, workspace, settings)
         if labels is not None:
             from cmlmi_spark.jobs.training import import_labels
@@ -116,11 +105,6 @@ def _train_changed(
     _print_refitted(facts | outcome(objection), as_json)
     if (figure := precision_figure(workspace.folder, str(version.model))) and figure["checked"]:
         log.info("%s.", describe_precision(figure))
-
-
-def _outcome(version: "Version") -> dict[str, Any]:
-    summary = version.summary
-    return {it: summary[it] for it in ("promoted", "held_back", "reason") if it in summary}
 
 
 def _print_refitted(facts: dict[str, Any], as_json: bool) -> None:

@@ -3,7 +3,7 @@
 import click
 
 from cmlmi_spark.cli import options
-from cmlmi_spark.cli.output import print_csv, print_json, print_table
+from cmlmi_spark.cli.output import print_rows
 
 COLUMNS = ["image", "word", "answer", "source", "who", "when", "origin"]
 
@@ -21,7 +21,7 @@ COLUMNS = ["image", "word", "answer", "source", "who", "when", "origin"]
 @click.option("--withdrawn", is_flag=True, help="The answers that were taken back, and by whom.")
 @options.output_format
 def command(
-    location: str,
+    workspace: "options.Workspace",
     words: tuple[str, ...],
     images: tuple[str, ...],
     source: str | None,
@@ -41,11 +41,9 @@ def command(
 
     from cmlmi_spark.verdicts import history as log
     from cmlmi_spark.verdicts.standing import Verdicts
-    from cmlmi_spark.workspace.versions import Workspace
 
     if history and withdrawn:
         raise click.UsageError("Give --history or --withdrawn, not both.")
-    workspace = Workspace.at(location)
     verdicts = Verdicts.of(workspace, workspace.current())
     select = log.history if history else log.withdrawn if withdrawn else Verdicts.standing
     entries = select(verdicts, words or None, log.files_named(verdicts, images) if images else None)
@@ -57,9 +55,4 @@ def command(
     table = entries.select(COLUMNS[:5]).append_column("when", times)
     table = table.append_column("origin", entries["file"])
     rows = (row for batch in table.to_batches(10_000) for row in batch.to_pylist())
-    if output_format == "jsonl":
-        for row in rows:
-            print_json(row)
-    else:
-        printer = print_csv if output_format == "csv" else print_table
-        printer(COLUMNS, (list(row.values()) for row in rows))
+    print_rows(output_format, COLUMNS, (list(row.values()) for row in rows))

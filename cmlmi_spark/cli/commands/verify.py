@@ -1,6 +1,6 @@
 """`cmlmi verify`"""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -9,7 +9,6 @@ from cmlmi_spark.cli.output import print_json
 
 if TYPE_CHECKING:
     from cmlmi_spark.upkeep.verification import Damage, Findings
-    from cmlmi_spark.workspace.versions import Workspace
 
 NO_MODEL_TO_REPAIR_WITH = "once there is a sound model, run 'cmlmi verify --repair' again"
 NO_IMAGES_TO_REPAIR_WITH = "run 'cmlmi reindex'"
@@ -22,15 +21,8 @@ NO_IMAGES_TO_REPAIR_WITH = "run 'cmlmi reindex'"
 @options.master
 @options.config
 @options.as_json
-@click.pass_context
 def command(
-    context: click.Context,
-    location: str,
-    repair: bool,
-    quick: bool,
-    master: str | None,
-    config: str | None,
-    as_json: bool,
+    workspace: "options.Workspace", repair: bool, quick: bool, as_json: bool, **given: Any
 ) -> None:
     """Check every file that the current version needs.
 
@@ -43,13 +35,11 @@ def command(
       cmlmi verify -w workspace --repair
     """
     from cmlmi_spark.upkeep.verification import verify
-    from cmlmi_spark.workspace.versions import Workspace
 
-    workspace = Workspace.at(location)
     before = after = verify(workspace, thorough=not quick)
     lost: list[str] = []
     if repair and before.damage:
-        before, lost = _repair(workspace, before, not quick, master, config)
+        before, lost = _repair(workspace, before, not quick, given)
         after = verify(workspace, thorough=not quick)
     damaged = [
         {"path": it.name, "kind": it.role, "cause": it.cause, "remedy": _remedy(it, repair)}
@@ -70,18 +60,13 @@ def command(
             print(line)
         state = f"{len(damaged):,} damaged" if damaged else "none is damaged"
         print(f"Version {after.version.number}: {after.n_files:,} files checked, {state}.")
-    context.exit(1 if damaged or lost else 0)
+    click.get_current_context().exit(1 if damaged or lost else 0)
 
 
 def _repair(
-    workspace: "Workspace",
-    found: "Findings",
-    thorough: bool,
-    master: str | None,
-    config: str | None,
+    workspace: "options.Workspace", found: "Findings", thorough: bool, given: dict[str, Any]
 ) -> tuple["Findings", list[str]]:
     """The damage that was worked on, and what is lost."""
-    from cmlmi_spark.settings import load_settings
     from cmlmi_spark.upkeep.log_recovery import repair_log, take_up
     from cmlmi_spark.upkeep.needed_files import Role
     from cmlmi_spark.upkeep.verification import REPAIR, verify
@@ -100,11 +85,10 @@ def _repair(
         lost += repair_log(workspace, [it.name for it in damaged])
         found = verify(workspace, thorough)
     if any(damage.remedy == REPAIR for damage in found.damage):
-        from cmlmi_spark.cli.running import runner_for
+        from cmlmi_spark.cli.running import job
         from cmlmi_spark.jobs.repair import repair
 
-        settings = load_settings(config, {"spark": {"master": master}}, found.version.extraction)
-        with runner_for(settings.spark) as runner:
+        with job(workspace, given) as (runner, settings):
             lost += repair(runner, workspace, found, settings)
     found.damage[:0] = (it for it in first.of(Role.VERDICTS) if it not in found.damage)
     return found, lost
