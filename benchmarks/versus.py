@@ -1,4 +1,4 @@
-"""Whole commands beside the script that users would write instead, and beside the first release.
+"""Whole commands beside the script that users would write instead, and beside earlier releases.
 
 Each pair runs in turn on all cores, so the machine must be idle.
 """
@@ -11,8 +11,8 @@ import sys
 import tarfile
 import time
 import warnings
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +21,27 @@ from PIL import Image
 from benchmarks import shortlist
 from benchmarks.baselines import peer_ranking
 from benchmarks.bench import Collection, cmlmi, data_folder, measured, parser, show
+from benchmarks.boxes import with_drawn_boxes
 from cmlmi_spark.demo.scenes import compose_scenes
+from cmlmi_spark.evaluation.measuring import evaluate_on_labels
+from cmlmi_spark.evaluation.stored import rows_of
+from cmlmi_spark.features.extraction import decode, extract_features
+from cmlmi_spark.features.extractor import grid_of
+from cmlmi_spark.features.registry import pinned
+from cmlmi_spark.runners.runner import Runner
+from cmlmi_spark.settings import load_settings
 
-RELEASE = "b5daa86"
+RELEASE, WITH_TORCH = "b5daa86", "ca5d314"
+# The peer's network is slower in torch than in either.
+PEERS = {"onnx": "benchmarks.peer", "openvino": "benchmarks.peer_on_openvino"}
+# The speed beside the peer, the mAP and the CorLoc.
+TARGETS = {
+    "corel5k": ("2 times", "0.66", ""),
+    "archive": ("1.7 times", "0.316", ""),
+    "voc07": ("1.7 times", "0.937", "0.674"),
+}
 PHOTO_SIZE, N_SUBJECTS = (4000, 3000), 8
-N_PHOTOS = 1024
-"""Enough for Spark to start, as it would for a real collection."""
-N_SCENES = 1000
+N_PHOTOS, N_SCENES, N_FOR_BEST = 1024, 1000, 1000
 
 Rows = Iterator[list[Any]]
 """The work, the other's figure, ours, and the target."""
@@ -45,51 +59,79 @@ def emptied(folder: Path) -> Path:
     return folder
 
 
-@cache
-def fastest_runtime(folder: Path) -> list[object]:
-    """The peer's options for torch or for ONNX Runtime. Exporting its graph is not counted."""
-    import torch
+def released(folder: Path, commit: str) -> Path:
+    archive = subprocess.check_output(["git", "archive", commit, "cmlmi_spark"])
+    with tarfile.open(fileobj=io.BytesIO(archive)) as packed:
+        packed.extractall(release := emptied(folder / commit), filter="data")
+    return release
 
+
+@cache
+def peers_graph(folder: Path) -> Path:
     from benchmarks import peer
 
-    torch.set_num_threads(1)
-    graph, seconds = folder / "peer.onnx", dict[Path | None, float]()
     with warnings.catch_warnings(action="ignore"):
-        peer.export(graph)
-    batch = [min((data_folder() / "corel5k" / "images").iterdir())] * peer.BATCH
-    for runtime in (None, graph) * 4:
-        start = time.process_time()
-        peer.describe(batch, runtime)
-        seconds[runtime] = min(time.process_time() - start, seconds.get(runtime, float("inf")))
-    rows = zip(
-        ("torch", "ONNX Runtime"), (1000 * it / peer.BATCH for it in seconds.values()), strict=True
-    )
-    show("The peer's network", ["Runtime", "CPU ms an image"], rows)
-    return ["--graph", graph] if seconds[graph] < seconds[None] else []
+        peer.export(graph := folder / "peer.onnx")
+    return graph
 
 
-def job(folder: Path) -> Rows:
-    corel, theirs = Collection.corel(folder, "deep"), emptied(folder / "corel5k-peer")
-    images, labels = corel.source / "images", ("--labels", corel.source / "labels.csv")
-    peer, facts = timed("benchmarks.peer", images, theirs, *labels, *fastest_runtime(folder))
-    options = "-w", emptied(corel.location), "--preset", "deep", "--json"
+def compile_for(images: Path, preset: str) -> None:
+    """A machine does that once, so it is not counted, and nor is exporting the peer's graph."""
+    settings = pinned(load_settings(None, {"preset": preset}).features)
+    files = {}
+    for file in images.iterdir():
+        with Image.open(file) as image:
+            files[grid_of(image, settings.dinov2_patches)] = file
+    extract_features((decode(it.read_bytes(), settings) for it in files.values()), settings)
+
+
+def job(name: str, peers: list[str], folder: Path) -> Rows:
+    collection = Collection.of(folder, name, "deep")
+    images, labels = collection.source / "images", ("--labels", collection.source / "labels.csv")
+    compile_for(images, "deep")
+    options = "-w", emptied(collection.location), "--preset", "deep", "--json"
     ours, evaluation = timed("cmlmi_spark", "run", images, *labels, *options)
-    yield ["Corel5K from nothing to an index, s", peer, ours, "1.5 times"]
-    extraction = next(it for it in corel.workspace.history() if it.action == "extract").summary
-    yield [
-        "  of which extraction",
-        json.loads(facts)["extract"],
-        extraction["seconds"]["extract"],
-        "",
+    extraction = next(it for it in collection.workspace.history() if it.action == "extract")
+    model, theirs = collection.default_model(), folder / f"{name}-peer"
+    speed, least_map, least_corloc = TARGETS[name]
+    for runtime in peers:
+        graph = "--graph", peers_graph(folder)
+        peer, facts = timed(PEERS[runtime], images, emptied(theirs), *labels, *graph)
+        target = speed if runtime == "onnx" else "1 time"
+        yield [
+            f"{name} from nothing to an index, beside the peer on {runtime}, s",
+            peer,
+            ours,
+            target,
+        ]
+        seconds = json.loads(facts)["extract"], extraction.summary["seconds"]["extract"]
+        yield ["  of which extraction", *seconds, ""]
+        ranking = peer_ranking(collection, theirs, model.words)
+        of_peer = measured(model.words, *ranking, collection.truth("test", model.words))
+        yield ["  mAP", f"{of_peer['map']:.4f}", None, ""]
+    yield [f"{name}: our mAP", None, f"{json.loads(evaluation)['map']:.4f}", least_map]
+    if least_corloc:
+        tests = rows_of(with_drawn_boxes(collection), "test")
+        found = evaluate_on_labels(Runner(), collection.workspace.folder, model, tests) or {}
+        yield ["  our CorLoc", None, f"{found['boxes']['corloc']:.4f}", least_corloc]
+    stored = sum(it.stat().st_size for it in collection.location.glob("features/**/*.*"))
+    yield ["  stored features, kB an image", None, stored / 1000 / len([*images.iterdir()]), "16"]
+
+
+def best(folder: Path) -> Rows:
+    (images := emptied(folder / "best") / "images").mkdir(parents=True)
+    for file in sorted((data_folder() / "corel5k/images").iterdir())[:N_FOR_BEST]:
+        shutil.copy(file, images)
+    compile_for(images, "best")
+    seconds = [
+        timed("cmlmi_spark", "extract", images, "-w", images.parent / it, "--preset", it, code=code)
+        for it, code in (("deep", released(folder, WITH_TORCH)), ("best", None))
     ]
-    words = corel.default_model().words
-    of_peer = measured(words, *peer_ranking(corel, theirs, words), corel.truth("test", words))
-    yield ["  mAP", f"{of_peer['map']:.3f}", f"{json.loads(evaluation)['map']:.3f}", "higher"]
-    stored = sum(it.stat().st_size for it in corel.location.glob("features/**/*.*"))
-    yield ["Stored features, kB an image", None, stored / 1000 / len(list(images.iterdir())), "16"]
+    work = f"Extracting {N_FOR_BEST:,} images under best, beside {WITH_TORCH}'s deep, s"
+    yield [work, seconds[0][0], seconds[1][0], "0.5 times"]
 
 
-def write_photos(folder: Path) -> None:
+def write_photos(folder: Path, count: int = N_PHOTOS) -> None:
     """Photographs enlarged under grain, to be as large as a phone's. No two files are equal."""
     folder.mkdir(parents=True)
     grain = Image.effect_noise(PHOTO_SIZE, 40).convert("RGB")
@@ -97,17 +139,20 @@ def write_photos(folder: Path) -> None:
         enlarged = Image.open(path).convert("RGB").resize(PHOTO_SIZE, Image.Resampling.BICUBIC)
         file = io.BytesIO()
         Image.blend(enlarged, grain, 0.12).save(file, "JPEG", quality=92)
-        for number in range(first, N_PHOTOS, N_SUBJECTS):
+        for number in range(first, count, N_SUBJECTS):
             (folder / f"{number}.jpg").write_bytes(file.getvalue() + bytes(number))
 
 
-def photos(folder: Path) -> Rows:
+def photos(peers: list[str], folder: Path) -> Rows:
     scratch = emptied(folder / "photos")
     write_photos(images := scratch / "images")
-    peer = timed("benchmarks.peer", images, scratch / "peer", *fastest_runtime(folder))[0]
+    compile_for(images, "deep")
     ours = timed("cmlmi_spark", "extract", images, "-w", scratch / "ws", "--preset", "deep")[0]
+    for runtime in peers:
+        peer = timed(PEERS[runtime], images, scratch / "peer", "--graph", peers_graph(folder))[0]
+        work = f"Extracting {N_PHOTOS:,} JPEGs of 12 megapixels, beside the peer on {runtime}, s"
+        yield [work, peer, ours, "1.7 times" if runtime == "onnx" else "1 time"]
     emptied(scratch)
-    yield [f"Extracting {N_PHOTOS:,} JPEGs of 12 megapixels, s", peer, ours, "2 times"]
 
 
 def words(folder: Path) -> Rows:
@@ -124,7 +169,15 @@ def night(folder: Path) -> Rows:
     (scratch / "later").mkdir()
     for scene in scenes[N_SCENES:]:
         shutil.move(scratch / "images" / scene.image, scratch / "later")
-    cmlmi("run", scratch / "images", "--labels", scratch / "labels.csv", *workspace)
+    cmlmi(
+        "run",
+        scratch / "images",
+        "--labels",
+        scratch / "labels.csv",
+        *workspace,
+        "--preset",
+        "classic",
+    )
     idle = sorted(timed("cmlmi_spark", "reindex", *workspace)[0] for _ in range(3))[1]
     yield [f"A night with nothing new, on {N_SCENES:,} images, s", None, idle, "2"]
     shutil.move(scratch / "later", scratch / "images")
@@ -133,25 +186,27 @@ def night(folder: Path) -> Rows:
 
 def demo(folder: Path) -> Rows:
     """The faster of two runs each, since a first one compiles."""
-    archive = subprocess.check_output(["git", "archive", RELEASE, "cmlmi_spark"])
-    with tarfile.open(fileobj=io.BytesIO(archive)) as packed:
-        packed.extractall(release := emptied(folder / "release"), filter="data")
     seconds = [
         timed("cmlmi_spark", "demo", "-w", emptied(folder / "demo"), code=code)[0]
-        for code in (release, None) * 2
+        for code in (released(folder, RELEASE), None) * 2
     ]
     yield [f"cmlmi demo, beside {RELEASE}'s, s", min(seconds[::2]), min(seconds[1::2]), "2 times"]
 
 
 if __name__ == "__main__":
-    steps = {it.__name__: it for it in (job, photos, words, night, demo)}
     arguments = parser(__doc__)
-    arguments.add_argument("steps", nargs="*", default=list(steps))
+    arguments.add_argument("steps", nargs="*", help="such as corel5k, archive, voc07 or photos")
+    arguments.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     given = arguments.parse_args()
+    steps: dict[str, Callable[[Path], Rows]] = {
+        **{name: partial(job, name, given.peers) for name in TARGETS},
+        "photos": partial(photos, given.peers),
+        **{it.__name__: it for it in (best, words, night, demo)},
+    }
     given.folder.mkdir(parents=True, exist_ok=True)
-    table = [
-        [work, other, ours, other / ours if isinstance(other, float) else None, target]
-        for name in given.steps
-        for work, other, ours, target in steps[name](given.folder.resolve())
-    ]
-    show("On all cores", ["Work", "The other", "Ours", "Times as fast", "Target"], table)
+    for name in given.steps or steps:
+        table = [
+            [work, other, ours, other / ours if isinstance(other, float) else None, target]
+            for work, other, ours, target in steps[name](given.folder.resolve())
+        ]
+        show("On all cores", ["Work", "The other", "Ours", "Times as fast", "Target"], table)
