@@ -30,7 +30,8 @@ mv "$build/wheel/$wheel" "$output"
 
 # Every executor unpacks this, so it leaves out what they never use. Their PySpark is the cluster's.
 unused=()
-for name in pyspark pip pyarrow/include {numba,pandas,pyarrow}/tests {networkx,scipy,sklearn}/'*/tests'; do
+for name in pyspark pip pyarrow/include {numba,pandas,pyarrow}/tests {networkx,scipy,sklearn}/'*/tests' \
+  openvino/include 'openvino/libs/libopenvino_intel_[gn]pu_*'; do
   unused+=("--exclude=site-packages/$name")
 done
 tar -C "$environment" "${unused[@]}" -cf - . | gzip -1 > "$output/environment.tar.gz"

@@ -30,13 +30,9 @@ resources:
           job_cluster_key: cmlmi
           libraries: &libraries
             - whl: ../../dist/cmlmi_spark-*.whl
-            # For the presets deep and best:
+            # For a GPU:
             # - pypi: {package: "torch>=2.6"}
             # - pypi: {package: "transformers>=5.6"}
-            # - pypi: {package: "onnx>=1.17"}
-            # - pypi: {package: "onnxruntime>=1.20"}
-            # - pypi: {package: "sentencepiece>=0.2"}
-            # - pypi: {package: "protobuf>=5"}
           python_wheel_task:
             package_name: cmlmi_spark
             entry_point: cmlmi

@@ -3,7 +3,7 @@
 #
 # NEVER RUN on Dataproc: see docs/platforms.md.
 # Starts a cluster, runs one job on it, and deletes it. Run `make cluster-wheel` first.
-# EXTRAS=deep installs what the networks need.
+# EXTRAS=deep installs what a GPU needs.
 set -euo pipefail
 wheel=$(echo dist/cmlmi_spark-*.whl)
 cluster=cmlmi-$(date +%s) region=--region=${REGION:?set it to the region of the buckets}

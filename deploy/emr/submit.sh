@@ -3,7 +3,7 @@
 #
 # NEVER RUN on EMR: see docs/platforms.md.
 # Starts a cluster that runs one job and then ends. Run `make cluster-wheel` first.
-# EXTRAS=deep installs what the networks need.
+# EXTRAS=deep installs what a GPU needs.
 set -euo pipefail
 wheel=$(echo dist/cmlmi_spark-*.whl)
 job=$1 python=/opt/cmlmi/bin/python
