@@ -21,5 +21,6 @@ class StoreWithTexts(FeatureStore):
         return StoreWithTexts, (self.folder, self.stores, self.texts)
 
     def fetch(self, contents: Sequence[str], views: Collection[View]) -> Features:
-        features = super().fetch(contents, [it for it in views if it != TEXT])
+        stored = [it for it in views if it != TEXT]
+        features = super().fetch(contents, stored) if stored else {}
         return with_text(features, map(self.texts.get, contents))

@@ -98,10 +98,14 @@ def labels_for(
     """`source` is a file, `table:NAME`, `embedded` or `folders`. Rows get the files' names."""
     from cmlmi_spark.labels import labels_from_folders
     from cmlmi_spark.labels.embedded import labels_from_embedded
+    from cmlmi_spark.labels.field_columns import check_one_value, fields_of
     from cmlmi_spark.labels.matching import match_files
 
     if source not in OF_THE_IMAGES:
-        return match_files(db, read_source(runner, source, settings), files, root)[0]
+        labels = match_files(db, read_source(runner, source, settings), files, root)[0]
+        if fields := fields_of(settings):  # Two names may have turned out to be one image.
+            check_one_value(labels, fields)
+        return labels
     images = db.table(f"SELECT DISTINCT image FROM {files} ORDER BY image")["image"]
     if source == "folders":
         return labels_from_folders(images, settings)
