@@ -42,7 +42,7 @@ def heard_of(folder: Folder, version: Version, keep_case: bool) -> dict[str, Any
     """For `Version.heard`. Take it first: an answer that tables hold uncounted is applied twice."""
     parts = Log(folder).answers.parts()
     return {
-        "imports": [*version.imports, *version.corrections],
+        "imports": version.counted,
         "answers": sum(it.rows for it in parts),
         "stamp": max((it.stamp for it in parts), default=0),
         "keep_case": keep_case,

@@ -33,7 +33,7 @@ from cmlmi_spark.workspace.catalogue import Difference
 from cmlmi_spark.workspace.feature_store import content_digest
 from cmlmi_spark.workspace.running_jobs import PUBLISH, announce
 from cmlmi_spark.workspace.sql import Database
-from cmlmi_spark.workspace.tables import as_numpy, read_sound
+from cmlmi_spark.workspace.tables import as_numpy, read_sound, tables_in
 from cmlmi_spark.workspace.versions import Version, Workspace, unique_name
 
 RunTasks = Callable[[str, Callable[[Any], Any], Sequence[Any]], list[Any]]
@@ -240,10 +240,7 @@ def _score_batches(
 
 def _scores_in(folder: Folder, scratch: str) -> Iterator[pa.Table]:
     """A batch whose file is damaged is scored again."""
-    entries = (it for it in folder.entries(scratch) if it.extension == "parquet")
-    for name, table in read_sound(
-        folder, [f"{scratch}/{it.base_name}" for it in entries], ["content", "text"]
-    ):
+    for name, table in read_sound(folder, tables_in(folder, scratch), ["content", "text"]):
         columns = [*table.columns, pa.repeat(name, len(table)), np.arange(len(table))]
         yield pa.table(columns, SCORED)
 

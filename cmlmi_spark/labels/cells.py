@@ -83,6 +83,8 @@ class Cells:
         return true_at(pc.not_equal(self.columns[column], ""))
 
     def only(self, is_kept: Bools) -> "Cells":
+        if is_kept.all():
+            return self
         columns = [pc.filter(column, is_kept) for column in self.columns]
         return replace(self, columns=columns, numbers=pc.filter(self.numbers, is_kept))
 

@@ -83,16 +83,20 @@ def match_names(
     _check_namesakes(db, names, files, unused or {})
     if not found.null_count:
         return np.arange(len(names)), names, found
-    rows, names = unpack(pc.split_pattern(pc.coalesce(found, _parted(names)), PARTING))
-    found, rivals = closest_files(db, names, files, root)
+    is_exact = true_at(found.is_valid())
+    parts, names = unpack(pc.split_pattern(_parted(names.filter(~is_exact)), PARTING))
+    rows = np.concatenate([np.flatnonzero(is_exact), np.flatnonzero(~is_exact)[parts]])
+    exact, (found, rivals) = found.drop_null(), closest_files(db, names, files, root)
     for row in np.flatnonzero(true_at(rivals.is_valid()))[:1]:
         name, one, other = (it[row].as_py() for it in (names, found, rivals))
         raise InputError(
             f"The row for {name!r} could mean {one!r} or {other!r}. "
             "Write the file's name exactly, with its extension."
         )
+    order = np.argsort(rows, kind="stable")
+    names, found = (pa.concat_arrays([exact, it]).take(order) for it in (names, found))
     _check_addresses(names, found)
-    return rows, names, found
+    return rows[order], names, found
 
 
 def no_match(

@@ -23,7 +23,7 @@ from cmlmi_spark.labels.reading import (
     within_memory,
 )
 from cmlmi_spark.labels.table import EDGES
-from cmlmi_spark.numerics.arrow_columns import first_few, whole
+from cmlmi_spark.numerics.arrow_columns import first_few, true_at, whole
 from cmlmi_spark.progress import log
 from cmlmi_spark.settings.sections import LabelSettings
 from cmlmi_spark.storage import Folder
@@ -88,6 +88,8 @@ def _as_shown(cells: Cells, column: int) -> pa.Array:
     is_unread = cells.holding(column, f"{NESTED}|{SPREADSHEET_ERROR}")
     if is_unread.any():
         log.warning("%s", cells.error(is_unread, column, "is no text, and counts as empty."))
+    elif not cells.holding(column, ITEM).any():
+        return cells.columns[column]
     text = pc.utf8_trim(pc.if_else(is_unread, "", cells.columns[column]), ITEM)
     return pc.replace_substring_regex(text, f"{ITEM}+", BETWEEN_ITEMS)
 
@@ -105,18 +107,21 @@ def match_records(
     Also the names that match nothing there, whose rows keep them.
     """
     rows, names, found = match_names(db, whole(records[0]), files, root, records.schema.metadata)
+    missing = names.filter(found.is_null()).unique()
     images = pc.coalesce(found, names).dictionary_encode()
     owners, columns = images.indices.to_numpy(), [images.dictionary]
+    del names, found  # There may be many millions.
     for name, column in zip(records.column_names[1:], records.columns[1:], strict=True):
-        values, is_disputed = agreed(whole(column).take(rows), owners, len(images.dictionary))
-        if is_disputed.any():
-            disputed = images.dictionary.filter(is_disputed)
-            log.warning(
-                "%d images have several rows that differ under %r (%s), and keep the first.",
-                *(len(disputed), name, first_few(disputed)),
-            )
-        columns.append(values)
-    return pa.table(columns, records.column_names), names.filter(found.is_null()).unique()
+        if len(images.dictionary) < len(rows) or len(records) < len(rows):
+            column, is_disputed = agreed(whole(column).take(rows), owners, len(images.dictionary))
+            if len(disputed := images.dictionary.filter(is_disputed)):
+                log.warning(
+                    "%d images have several rows that differ under %r (%s), and keep the first.",
+                    *(len(disputed), name, first_few(disputed)),
+                )
+        is_empty = true_at(pc.equal(column, ""))
+        columns.append(pc.if_else(is_empty, None, column) if is_empty.any() else column)
+    return pa.table(columns, records.column_names), missing
 
 
 def text_columns_among(

@@ -71,6 +71,12 @@ class Backlog:
         """Of the log's entries, under today's names. Negative for what the index lacks."""
         vocabulary, answers = self.index.vocabulary, self.verdicts.placed(answers)
         files = pc.index_in(answers["content"], self._contents).fill_null(-1).to_numpy()
+        # Copies with different records have different tags.
+        names = answers["image"].to_pylist()
+        own = self.index.file_numbers(names)
+        files = np.array(
+            [own.get(*it) if it[1] >= 0 else -1 for it in zip(names, files, strict=True)], int
+        )
         numbers = (vocabulary.number(vocabulary.spelling(it)) for it in answers["word"].to_pylist())
         words = np.array([-1 if it is None else it for it in numbers], int)
         keys = self._keys(self.index.entries[files], self._firsts[words])

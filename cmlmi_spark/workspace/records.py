@@ -1,19 +1,17 @@
 """What a catalogue says of each image, as a base and deltas with a row for each path."""
 
 import re
-from bisect import bisect_left
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.workspace.catalogue import look_up
 from cmlmi_spark.workspace.layers import Layer, LayeredTable, Layout
 from cmlmi_spark.workspace.sql import Database
-from cmlmi_spark.workspace.tables import in_schema, open_table, strings
+from cmlmi_spark.workspace.tables import matching, open_table, strings
 
 PLACE = "records"
 ID = "id"
@@ -82,17 +80,14 @@ class Records(LayeredTable):
         text = f"concat_ws(chr(10), {', '.join(cells)})" if cells else "''"
         return f"(SELECT image, content, id, {text} AS text FROM {rows})"
 
-    def beside(self, files: pa.Table, columns: Sequence[str]) -> pa.Table:
-        """The `id` and the `text` of each one's `image`, in their order."""
-        with Database() as db:
-            names = db.arrow(files.select(["image"]))
-            found = db.table(f"FROM {self.texts(db, columns)} SEMI JOIN {names} USING (image)")
-        found = look_up(found, "image", files["image"])
-        return pa.table({ID: found[ID], "text": found["text"].fill_null("")})
-
     def with_texts(self, files: pa.Table, columns: Sequence[str]) -> pa.Table:
         """With the `text` that a model of these columns reads, in place of any that they have."""
-        texts = self.beside(files, columns)["text"] if columns else pa.repeat("", len(files))
+        texts = pa.repeat("", len(files))
+        if columns:
+            with Database() as db:
+                names = db.arrow(files.select(["image"]))
+                found = db.table(f"FROM {self.texts(db, columns)} SEMI JOIN {names} USING (image)")
+            texts = look_up(found, "image", files["image"])["text"].fill_null("")
         others = [it for it in files.column_names if it != "text"]
         return files.select(others).append_column("text", texts)
 
@@ -119,10 +114,11 @@ class Records(LayeredTable):
     def of(self, images: Collection[str]) -> dict[str, Record]:
         """By path, for those that have one. Only the row groups that may hold them are read."""
         found, names = {}, self.stored_names
-        sought = sorted(it for it in images if it.encode(errors="ignore").decode() == it)
+        sought = [it for it in images if it.encode(errors="ignore").decode() == it]
         for layer in self.layers if sought else ():
-            for rows in self._groups_with(layer, sought):
-                found |= {row["image"]: row for row in rows.to_pylist()}
+            with open_table(self.folder, layer.name) as parquet:
+                for rows in matching(parquet, {"image": sought}, self.layout.schema):
+                    found |= {row["image"]: row for row in rows.to_pylist()}
         return {
             image: {name: row[stored] for name, stored in names.items() if row[stored]}
             for image, row in found.items()
@@ -133,15 +129,3 @@ class Records(LayeredTable):
         """For a person, on one line: its text, or else what a column of a usual name says."""
         columns = self.text_columns or [it for it in self.columns if TITLE.fullmatch(it)][:1]
         return " | ".join(" ".join(record[it].split()) for it in columns if it in record) or None
-
-    def _groups_with(self, layer: Layer, images: list[str]) -> Iterator[pa.Table]:
-        sought = strings(images)
-        with open_table(self.folder, layer.name) as parquet:
-            for group in range(parquet.num_row_groups):
-                held = parquet.metadata.row_group(group).column(0).statistics
-                if held and held.has_min_max:
-                    first = bisect_left(images, held.min)
-                    if first == len(images) or images[first] > held.max:
-                        continue
-                rows = parquet.read_row_group(group, use_threads=False)
-                yield in_schema(rows.filter(pc.is_in(rows["image"], sought)), self.layout.schema)
