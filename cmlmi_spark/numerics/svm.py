@@ -14,6 +14,9 @@ from numba import njit
 TOLERANCE = 0.03
 LINEAR_TOLERANCE = 0.1
 MOST_SWEEPS = 2000
+# Through the bias, each step would upset every other example. So this share of its effect is held
+# back, and released over the next sweeps: the method of multipliers. Most steps are then saved.
+BIAS_LAG = np.float32(0.9)
 
 
 def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -102,26 +105,28 @@ def _descend_kernel(
 ) -> None:
     n_shared = len(shared)
     # Worst violations first: that keeps most negatives from ever entering.
-    bar = np.float32(0.5)
+    bar, held_back = np.float32(0.5), np.float32(0)
     for _ in range(MOST_SWEEPS):
         worst = 0.0
         for i in range(len(labels)):
-            gradient = labels[i] * scores[i] - 1
+            gradient = labels[i] * (scores[i] - held_back) - 1
             violation = 1.0 if alphas[i] > costs[i] else _violation(alphas[i], gradient, costs[i])
             worst = max(worst, violation)
             if violation < bar:
                 continue
             diagonal = shared[i, i] if i < n_shared else own_rows[i - n_shared, i]
-            alpha = min(max(alphas[i] - gradient / diagonal, np.float32(0)), costs[i])
+            alpha = min(max(alphas[i] - gradient / (diagonal - BIAS_LAG), np.float32(0)), costs[i])
             change = (alpha - alphas[i]) * labels[i]
             alphas[i] = alpha
+            held_back += BIAS_LAG * change
             if i < n_shared:
                 _add_scaled(scores, shared[i], change)
                 _add_scaled(scores[n_shared:], own_columns[i], change)
             else:
                 _add_scaled(scores, own_rows[i - n_shared], change)
-        if worst < TOLERANCE:
+        if worst < TOLERANCE and abs(held_back) < TOLERANCE / 4:
             break
+        held_back *= BIAS_LAG
         bar = np.float32(max(min(worst, 1.0) / 2, TOLERANCE))
 
 

@@ -24,6 +24,8 @@ PILOT_RANK = 10
 # Each stratum reaches this many times as far down as the last, and adds a quarter of `hardest`.
 WIDENING = 4
 RATE_OF_SECOND = 1 / 12
+# Beside its hardest negatives, a word gains nothing from more of the easy ones than these.
+LEAST_NEGATIVES, NEGATIVES_A_POSITIVE = 400, 20
 
 Batches = Callable[[TaskShare], Iterator[tuple[np.ndarray, Features, Scorer]]]
 """Some examples' numbers and features, and a scorer that did not learn from them."""
@@ -107,7 +109,8 @@ def _class_sizes(job: Job) -> np.ndarray:
 
 def _base_rates(job: Job) -> np.ndarray:
     quota, sizes = max(job.settings.calibration.rows / job.n_learned, 1), _class_sizes(job)
-    wanted = [quota + 2 * np.minimum(sizes[1], quota), np.full(job.n_learned, quota)]
+    n_negatives = np.minimum(quota, LEAST_NEGATIVES + NEGATIVES_A_POSITIVE * sizes[1])
+    wanted = [n_negatives + 2 * np.minimum(sizes[1], quota), np.full(job.n_learned, quota)]
     return np.minimum(wanted / sizes, 1).astype(np.float32)
 
 
