@@ -1,5 +1,6 @@
 """Runs a network on a CPU, compiling it once for each machine and shape of input."""
 
+import io
 import os
 import platform
 from collections.abc import Callable, Sequence
@@ -69,7 +70,7 @@ def _loaded(graph: Graph, shapes: Shapes) -> Any:
 
     instructions = np.show_config("dicts")["SIMD Extensions"], MOST_INSTRUCTIONS
     found = _kept(graph, lambda _: compiled(), shapes, is_rounded, processor, instructions)
-    return CORE.import_model(openvino.Tensor(found["model"]), "CPU", options)
+    return CORE.import_model(io.BytesIO(found["model"].data), "CPU", options)
 
 
 def _options(precision: str) -> dict[str, Any]:
@@ -92,9 +93,8 @@ def _peaks(graph: Graph) -> dict[str, np.ndarray]:
     pictures = [Image.open(str(files("skimage") / "data" / it)).convert("RGB") for it in SAMPLES]
     samples = [graph.sample(graph.network, it) for it in pictures]
     tower = Tower(graph.network, graph.part, {})
-    WRITERS[graph.part](
-        tower, *(inputs := [op.parameter(it.shape, np.float32) for it in samples[0]])
-    )
+    inputs = [op.parameter(it.shape, np.float32) for it in samples[0]]
+    WRITERS[graph.part](tower, *inputs)
     peaks = [op.reduce_max(op.absolute(it), [0, 1]) for it in tower.taps.values()]
     model = CORE.compile_model(openvino.Model(peaks, inputs), "CPU", _options("f32"))
     by_tap = zip(*(model(it).values() for it in samples), strict=True)

@@ -15,6 +15,7 @@ from cmlmi_spark.settings.sections import Network
 from cmlmi_spark.storage.local import private_folder
 
 HALF_PRECISION_ON = ("cuda",)
+COMPILED_CLASSES = ("Dinov2Model", "Dinov2WithRegistersModel", "SiglipModel")
 # Compiling holds several copies of the weights.
 WIDEST_COMPILED = 768
 
@@ -38,8 +39,10 @@ def needs_torch(network: Network, part: str = "") -> bool:
     design = design_of(network, part)
     is_plain = (
         design["model_type"].startswith(("dinov2", "siglip"))
+        and all(it in COMPILED_CLASSES for it in design.get("architectures") or ())
         and design["hidden_act"] in ("gelu", "gelu_pytorch_tanh")
         and design["hidden_size"] <= WIDEST_COMPILED
+        and design.get("qkv_bias", True)
         and not design.get("use_swiglu_ffn")
         and "bfloat16" not in (design.get("dtype"), design.get("torch_dtype"))
         and (not os.path.isdir(network.name) or os.path.exists(f"{network.name}/model.safetensors"))

@@ -22,10 +22,10 @@ def grid_of(image: Image.Image, n_cells: int) -> tuple[int, int]:
 
 
 def as_patches(pixels: np.ndarray, side: int) -> np.ndarray:
-    """(3, height, width) as (n_patches, 3 * side * side), row by row. Any rest is cut off."""
-    n_rows, n_columns = pixels.shape[1] // side, pixels.shape[2] // side
-    cut = pixels[:, : n_rows * side, : n_columns * side].reshape(3, n_rows, side, n_columns, side)
-    return cut.transpose(1, 3, 0, 2, 4).reshape(n_rows * n_columns, -1)
+    """(height, width, 3) as (n_patches, side * side * 3), row by row. Any rest is cut off."""
+    n_rows, n_columns = pixels.shape[0] // side, pixels.shape[1] // side
+    cut = pixels[: n_rows * side, : n_columns * side].reshape(n_rows, side, n_columns, -1)
+    return cut.swapaxes(1, 2).reshape(n_rows * n_columns, -1)
 
 
 class Picture:

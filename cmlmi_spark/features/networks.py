@@ -74,6 +74,15 @@ def checked_revision(network: Network) -> str | None:
     return revision
 
 
+def open_weights(network: Network) -> Any:
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        return safe_open(network_file(network, "model.safetensors"), "numpy")
+    except (OSError, SafetensorError) as error:
+        raise unavailable(network, error) from error
+
+
 def network_file(network: Network, name: str) -> Path:
     if os.path.isdir(network.name):
         return Path(network.name, name)

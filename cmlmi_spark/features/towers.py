@@ -10,9 +10,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from safetensors import safe_open
 
-from cmlmi_spark.features.networks import design_of, network_file
+from cmlmi_spark.features.networks import design_of, open_weights
 from cmlmi_spark.settings.sections import Network
 
 # OpenVINO's package imports its converter if it can, and that reports to Intel at once.
@@ -76,7 +75,7 @@ class Tower:
 
     def __init__(self, network: Network, part: str, peaks: Mapping[str, np.ndarray]) -> None:
         self.design, self.peaks, self.taps = design_of(network, part), peaks, dict[str, Node]()
-        self.file = safe_open(network_file(network, "model.safetensors"), "numpy")
+        self.file = open_weights(network)
         self.width, self.n_heads = self.design["hidden_size"], self.design["num_attention_heads"]
         self.query_scale = (self.width / self.n_heads) ** -0.5
         # An orthogonal matrix that keeps a token's mean, so that normalising commutes with it.
@@ -88,8 +87,11 @@ class Tower:
         return self.file.get_tensor(name).astype(np.float32, copy=False)
 
     def layer(self, name: str) -> Layer:
-        bias = self.weights(f"{name}.bias")
-        return Layer(self.weights(f"{name}.weight").reshape(len(bias), -1), bias)
+        """A convolution's channels come last, as a patch's do."""
+        weights, bias = (self.weights(f"{name}.{it}") for it in ("weight", "bias"))
+        return Layer(
+            np.moveaxis(weights, min(weights.ndim - 1, 1), -1).reshape(len(bias), -1), bias
+        )
 
     def reading(self, layer: Layer, norm: str) -> Layer:
         """For rotated tokens that are only normalised: it takes over the norm's weights."""

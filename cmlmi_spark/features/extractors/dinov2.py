@@ -18,9 +18,7 @@ from cmlmi_spark.features.patch_clusters import (
 from cmlmi_spark.features.regions import REGIONS, pooling_matrix
 from cmlmi_spark.settings.sections import FeatureSettings, Network
 
-MEAN, DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)[
-    ..., None, None
-]
+MEAN, DEVIATION = 255 * np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 SAMPLE_GRID = 20, 15
 
 
@@ -35,7 +33,8 @@ def extract(
         numbers = [number for number, grid in enumerate(grids) if grid == (width, height)]
         pixels = [_pixels(settings.dinov2, pictures[it].detailed, width, height) for it in numbers]
         for number, (tokens, queries, keys) in zip(numbers, forward(pixels, settings), strict=True):
-            scores = (keys * queries[0]).reshape(len(keys), n_heads, -1).sum(axis=2)
+            by_head = (it.reshape(len(it), n_heads, -1) for it in (queries[:1], keys))
+            scores = np.einsum("qhd,khd->kh", *by_head)
             shares = np.exp(scores - scores.max(axis=0))
             attention = (shares / shares.sum(axis=0)).mean(axis=1)
             described[number] = pool_tokens(tokens, attention, height, width, levels, settings)
@@ -46,7 +45,9 @@ def extract(
 def _pixels(network: Network, image: Image.Image, width: int, height: int) -> np.ndarray:
     side = design_of(network)["patch_size"]
     resized = image.resize((width * side, height * side), Image.Resampling.BICUBIC)
-    return (np.asarray(resized).transpose(2, 0, 1).astype(np.float32, "C") / 255 - MEAN) / DEVIATION
+    # NumPy is slow to spread three values over a row.
+    mean, deviation = (np.tile(it, (resized.width, 1)) for it in (MEAN, DEVIATION))
+    return (np.asarray(resized) - mean) / deviation
 
 
 def _in_torch(
@@ -54,7 +55,7 @@ def _in_torch(
 ) -> list[Sequence[np.ndarray]]:
     """Each picture's tokens, and its scaled queries and its keys in the last block."""
     with in_torch(settings.dinov2, "AutoModel") as network:
-        hidden = network.embeddings(network.layernorm.weight.new_tensor(np.array(pixels)))
+        hidden = network.embeddings(network.layernorm.weight.new_tensor(np.moveaxis(pixels, 3, 1)))
         # Asked for its attention, it would keep every token's to every other in every block.
         *earlier, last = network.encoder.layer
         for block in earlier:
@@ -74,25 +75,24 @@ def _compiled(
     graph = Graph(settings.dinov2, "", _sample if settings.dinov2_int8 else None)
     # A graph of one length runs a seventh faster, so lengths are padded to a few. Each graph holds
     # its own weights, and only DINOv2-small's in 8 bits are light.
-    step = 8 if settings.dinov2_int8 is True else 32
+    step = 8 if settings.dinov2_int8 is True and settings.dinov2_patches < 400 else 32
     for it in pixels:
-        inputs = _inputs(settings.dinov2, it, step)
-        yield [result[inputs[2][0, 0, 0] == 0] for result in graph(*inputs)]
+        n_tokens, inputs = _inputs(settings.dinov2, it, step)
+        yield [result[:n_tokens] for result in graph(*inputs)]
 
 
 def _sample(network: Network, image: Image.Image) -> list[np.ndarray]:
-    return _inputs(network, _pixels(network, image, *SAMPLE_GRID), 1)
+    return _inputs(network, _pixels(network, image, *SAMPLE_GRID), 1)[1]
 
 
-def _inputs(network: Network, pixels: np.ndarray, step: int) -> list[np.ndarray]:
+def _inputs(network: Network, pixels: np.ndarray, step: int) -> tuple[int, list[np.ndarray]]:
     patches = as_patches(pixels, side := design_of(network)["patch_size"])
-    places = _places(network, pixels.shape[1] // side, pixels.shape[2] // side)
-    n_leading, n_spare = len(places) - len(patches), -len(places) % step
-    mask = np.zeros((1, 1, len(places) + n_spare, len(places) + n_spare), np.float32)
-    # Given one row for all tokens, OpenVINO's fused attention computes wrong values.
-    mask[..., len(places) :] = -1e4
-    patches = np.pad(patches, [(n_leading, n_spare), (0, 0)])
-    return [patches[None], np.pad(places, [(0, n_spare), (0, 0)], "edge")[None], mask]
+    places = _places(network, pixels.shape[0] // side, pixels.shape[1] // side)
+    n_tokens, length = len(places), len(places) + -len(places) % step
+    # Given one row of the mask for all tokens, OpenVINO's fused attention computes wrong values.
+    padded, mask = (np.zeros((length, it), np.float32) for it in (patches.shape[1], length))
+    padded[n_tokens - len(patches) : n_tokens], mask[:, n_tokens:] = patches, -1e4
+    return n_tokens, [padded[None], places.take([range(length)], 0, mode="clip"), mask[None, None]]
 
 
 @lru_cache(64)

@@ -10,7 +10,7 @@ from PIL import Image
 
 from cmlmi_spark.features.devices import in_torch, needs_torch
 from cmlmi_spark.features.extractor import Extractor, Picture, as_patches
-from cmlmi_spark.features.networks import design_of, network_file, unavailable
+from cmlmi_spark.features.networks import design_of, network_file, open_weights, unavailable
 from cmlmi_spark.settings.sections import FeatureSettings, Network
 
 VISION, TEXT = "vision_config", "text_config"
@@ -25,7 +25,7 @@ def extract(
     network, resizing = settings.siglip, settings.siglip_resizing
     if needs_torch(network, VISION):
         pixels = np.array([_pixels(network, it.image, resizing) for it in pictures])
-        return [_unit(_in_torch(network, "SiglipVisionModel", pixels))[:, None]]
+        return [_unit(_in_torch(network, "SiglipVisionModel", np.moveaxis(pixels, 3, 1)))[:, None]]
     graph = Graph(network, VISION, _inputs if settings.siglip_int8 else None)
     return [_unit(np.array([graph(*_inputs(network, it.image, resizing))[0] for it in pictures]))]
 
@@ -33,7 +33,7 @@ def extract(
 def _pixels(network: Network, image: Image.Image, resizing: str) -> np.ndarray:
     size = (design_of(network, VISION)["image_size"],) * 2
     resized = image.resize(size, Image.Resampling[resizing.upper()])
-    return np.asarray(resized, np.float32).transpose(2, 0, 1) / 127.5 - 1
+    return np.asarray(resized, np.float32) / 127.5 - 1
 
 
 def _inputs(network: Network, image: Image.Image, resizing: str = "bicubic") -> list[np.ndarray]:
@@ -51,8 +51,6 @@ def _in_torch(network: Network, kind: str, inputs: np.ndarray) -> np.ndarray:
 
 def embed_words(words: Sequence[str], settings: FeatureSettings) -> np.ndarray:
     """(n_words, n_dimensions) unit vectors."""
-    from safetensors import safe_open
-
     from cmlmi_spark.features.compiled import Graph
 
     network = settings.siglip
@@ -63,8 +61,7 @@ def embed_words(words: Sequence[str], settings: FeatureSettings) -> np.ndarray:
         embeddings = _in_torch(network, "SiglipTextModel", tokens)
     else:
         graph = Graph(network, TEXT)
-        file = safe_open(network_file(network, "model.safetensors"), "numpy")
-        table = file.get_slice("text_model.embeddings.token_embedding.weight")
+        table = open_weights(network).get_slice("text_model.embeddings.token_embedding.weight")
         rows = (np.array([[table[it] for it in text]], np.float32) for text in tokens.tolist())
         embeddings = np.array([graph(it)[0] for it in rows])
     return _unit(_unit(embeddings).reshape(len(words), len(PROMPTS), -1).mean(axis=1))
