@@ -12,9 +12,14 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from cmlmi_spark.features.text import TEXT
+from cmlmi_spark.features.text import TEXT, has_text
 from cmlmi_spark.models.calibration.sample import held_out_batches
-from cmlmi_spark.models.calibration.thresholds import LEAST_HITS, word_thresholds
+from cmlmi_spark.models.calibration.thresholds import (
+    LEAST_HITS,
+    MARGIN,
+    PRECISIONS,
+    word_thresholds,
+)
 from cmlmi_spark.models.field_shares import log_shares, value_columns
 from cmlmi_spark.models.learning.example_shards import ShardExamples, TaskShare, divide
 from cmlmi_spark.models.learning.examples import TAGGED
@@ -77,7 +82,23 @@ def field_bars(held: HeldOut, fit: np.ndarray, runs: np.ndarray) -> np.ndarray:
     """For each of PRECISIONS, the least probability that an image's best value needs."""
     best = np.exp(log_shares(held.logits, fit)[:, 0])
     bars = word_thresholds(best, held.places == 0, np.ones(len(best)), runs)
-    return np.maximum(bars, LOWEST_BAR)
+    return np.maximum(bars, _proven_bars(best, held.places == 0)).clip(min=LOWEST_BAR)
+
+
+def _proven_bars(probabilities: np.ndarray, is_right: np.ndarray) -> np.ndarray:
+    """The lowest bars above which the outcomes alone pass PRECISIONS by MARGIN standard errors.
+
+    Probabilities miss the mistakes that no confidence rules out, such as a catalogue's own.
+    """
+    order, wanted = np.argsort(-probabilities, kind="stable"), PRECISIONS[:, None]
+    counts, below = np.arange(1, len(order) + 1), np.append(probabilities[order], 0)[1:]
+    surplus = np.cumsum(is_right[order]) - wanted * counts
+    is_proven = surplus >= MARGIN * np.sqrt(wanted * (1 - wanted) * counts)
+    is_proven &= below < probabilities[order]  # No bar parts equal probabilities.
+    bars = np.where(is_proven, (below + probabilities[order]) / 2, np.inf).min(
+        axis=1, initial=np.inf
+    )
+    return np.maximum.accumulate(bars)
 
 
 def _score_part(job: Job, scorers: Sequence[Scorer], kind: str, part: TaskShare) -> list[HeldOut]:
@@ -87,9 +108,10 @@ def _score_part(job: Job, scorers: Sequence[Scorer], kind: str, part: TaskShare)
     for rows, features, scorer in held_out_batches(job, scorers, part):
         read = {view: it for view, it in features.items() if kind or view != TEXT}
         probabilities = scorer.separate_scores(read)[0]
+        is_of_kind = has_text(read) == bool(kind)
         is_true = (examples.marks[rows] == TAGGED).toarray() & is_learned[examples.folds[rows[0]]]
         for field, words in enumerate(columns, start=1):
-            said = np.flatnonzero(~examples.silent[rows, field])[:, None]
+            said = np.flatnonzero(is_of_kind & ~examples.silent[rows, field])[:, None]
             rivals = words[best_columns(probabilities[said, words], MOST_RIVALS)]
             places = np.hstack([is_true[said, rivals], np.ones_like(said)]).argmax(axis=1)
             logits = logit(probabilities[said, rivals])
