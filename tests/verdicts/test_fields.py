@@ -16,6 +16,9 @@ from cmlmi_spark.cli.main import main
 from cmlmi_spark.index.reader import Index
 from cmlmi_spark.index.sql import view_sql
 from cmlmi_spark.jobs.answering import undo
+from cmlmi_spark.models.calibration.fields import HeldOut, field_bars, fit_shares
+from cmlmi_spark.models.calibration.thresholds import row_of
+from cmlmi_spark.models.field_shares import log_shares
 from cmlmi_spark.verdicts.recording import Answer, record
 from cmlmi_spark.verdicts.standing import Verdicts
 from cmlmi_spark.web.access import Access
@@ -207,3 +210,22 @@ def test_a_column_is_read_as_values(cmlmi, tmp_path, text, expected):
     else:
         tags = [sorted(json.loads(it)["tags"]) for it in outcome.out.splitlines()]
         assert tags == list(map(sorted, expected))
+
+
+@pytest.mark.parametrize("n_labels", [0, 10, 40, 1000])
+def test_the_precision_holds_though_the_words_are_too_sure(n_labels):
+    """Even the surest are wrong one time in twelve, which only their outcomes can show."""
+    random, n_images = np.random.default_rng(n_labels), 20_000
+    logits = np.sort(random.normal(0, 6, (n_images, 3)))[:, ::-1]
+    places = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+    places[random.random(n_images) < 0.08] = 1
+    accepted = {0.8: [], 0.97: []}
+    for rows in np.arange(10 * n_labels).reshape(10, n_labels):
+        held = HeldOut(rows, logits[rows], places[rows])
+        bars = field_bars(held, fit := fit_shares(held), rows)
+        best = np.exp(log_shares(logits, fit)[:, 0])
+        for precision, outcomes in accepted.items():
+            outcomes.extend(places[best >= bars[row_of(precision)]] == 0)
+    assert np.mean(accepted[0.8]) >= 0.8 if n_labels else not accepted[0.8]
+    assert len(accepted[0.97]) < 0.01 * 10 * n_images
+    assert n_labels < 1000 or len(accepted[0.8]) > 0.8 * 10 * n_images
