@@ -6,6 +6,7 @@ import sys
 BENCHMARKS = (
     *(
         "speed",
+        "steps",
         "papers",
         "misvm",
         "baselines",
