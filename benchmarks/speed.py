@@ -44,7 +44,6 @@ audit -w ws
 evaluate -w ws
 verdicts -w ws
 sql -w ws
-thesaurus -w ws
 duplicates -w ws
 verify -w ws
 gc --dry-run -w ws
@@ -63,6 +62,7 @@ train --changed -w ws
 teach novelty FIRST SECOND -w ws
 rename novelty oddity -w ws
 rollback -w ws
+thesaurus thesaurus.txt -w ws
 """
 TRAINING = """
 train --labels labels.csv --seed 1 --no-promote -w ws
@@ -128,6 +128,7 @@ def collection(n_images: int, extracted: Path | None) -> Callable[[str], str]:
     emptied(Path("out")).mkdir()
     word, first, second = cmlmi_spark.Tagger("ws").words[0], rows[0][0], rows[1][0]
     Path("answers.csv").write_text(f"image,word,answer\n{first},{word},yes\n{second},{word},no\n")
+    Path("thesaurus.txt").write_text(f"things\n\t{word}\n")
     return lambda it: it.replace("WORD", word).replace("FIRST", first).replace("SECOND", second)
 
 
@@ -238,5 +239,6 @@ if __name__ == "__main__":
                 if not given.only or any(it in title for it in given.only):
                     costs = zip(*(cost(work) for _ in range(rounds)), strict=True)
                     table.setdefault(title, []).extend(round(median(it)) for it in costs)
+                    print(title, *table[title][-2:], sep="\t", file=sys.stderr)
     header = [f"{count:,}: {kind} ms" for count in given.images for kind in ("wall", "CPU")]
     show("On all cores", ["Work", *header], ([title, *it] for title, it in table.items()))
