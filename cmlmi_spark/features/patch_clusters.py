@@ -7,9 +7,9 @@ then each patch's region, row by row, padded with -1.
 import math
 
 import numpy as np
-import scipy
 
 from cmlmi_spark.features.regions import REGIONS, pooling_matrix
+from cmlmi_spark.numerics.grouping import ward_clusters
 from cmlmi_spark.workspace.feature_store import View
 
 CLUSTERED = 4
@@ -26,12 +26,7 @@ def cluster_patches(patches: np.ndarray, height: int, width: int, n_regions: int
     """Each patch's region, by Ward's method. patches: (height * width, n_dimensions)"""
     places = np.indices((height, width), np.float32).reshape(2, -1).T / math.sqrt(height * width)
     looks = patches / np.linalg.norm(patches, axis=1, keepdims=True)
-    points = np.hstack([looks, DISTANCE_WEIGHT * places])
-    products = points @ points.T
-    squares = products.diagonal()[:, None] + products.diagonal() - 2 * products
-    distances = scipy.spatial.distance.squareform(squares, checks=False).clip(min=0) ** 0.5
-    tree = scipy.cluster.hierarchy.linkage(distances, "ward")
-    return scipy.cluster.hierarchy.fcluster(tree, n_regions, "maxclust") - 1
+    return ward_clusters(np.hstack([looks, DISTANCE_WEIGHT * places]), n_regions)
 
 
 def cluster_pooling(regions: np.ndarray, n_regions: int) -> np.ndarray:

@@ -40,7 +40,8 @@ def container_of(data: bytes) -> str | None:
     return next((name for name, start in SIGNATURES.items() if re.match(start, data, re.S)), None)
 
 
-def jpeg_segments(data: bytes) -> Iterator[FileBlock]:
+def jpeg_segments(data: bytes, with_scans: bool = False) -> Iterator[FileBlock]:
+    """Without scans, it ends at the header of the first, and so reads none of the pixels."""
     view, position = memoryview(data), 2
     while (marker := JPEG_MARKER.search(data, position)) and marker[0] != JPEG_END:
         kind, start = marker[0], marker.start()
@@ -49,6 +50,9 @@ def jpeg_segments(data: bytes) -> Iterator[FileBlock]:
         if kind == JPEG_START:  # A thumbnail, in a segment whose length is wrong.
             position = data.find(JPEG_END, start) % len(data) + 2
             continue
+        if kind == JPEG_SCAN and not with_scans:
+            yield FileBlock(kind, body, view[start:end])
+            return
         if kind == JPEG_SCAN:
             following = JPEG_MARKER.search(data, end)
             end = following.start() if following else len(data)

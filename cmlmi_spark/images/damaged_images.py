@@ -37,7 +37,7 @@ def _bare_jpeg(data: bytes) -> bytes | None:
     parts: list[bytes | memoryview] = [JPEG_START]
     awaited: set[tuple[int, int]] = set()
     is_progressive = False
-    for kind, body, whole in containers.jpeg_segments(data):
+    for kind, body, whole in containers.jpeg_segments(data, with_scans=True):
         if kind in containers.JPEG_FRAMES:
             is_progressive = kind in JPEG_PROGRESSIVE
             awaited = {(colour, term) for colour in body[6::3] for term in range(64)}

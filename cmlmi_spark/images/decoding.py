@@ -36,6 +36,8 @@ TO_UPRIGHT = {
 # a 12-megapixel photograph decode at an eighth of its size, from its blocks' means alone.
 DRAFT_FACTOR = 1.3
 ORIENTATION = ExifTags.Base.Orientation
+WHOLE_JPEG_BYTES = 2**24
+"""libjpeg takes a slower way through the end of each piece that it is given."""
 TIFF_WHITE_IS_ZERO, TIFF_PALETTE, TIFF_YCBCR = 0, 3, 6
 TIFF_UNSIGNED = 1
 TIFF_PREVIEW = 1
@@ -220,6 +222,7 @@ def _picture(
         width, height = (math.ceil(DRAFT_FACTOR * side) for side in size)
         drafted = image.draft(None, (width, height))
         box = drafted[1] if drafted else None
+        image.decodermaxblock = WHOLE_JPEG_BYTES  # type: ignore[attr-defined]
         image.load()
     turn, orientation = None, 1
     with suppress(Exception):  # Damaged metadata is no reason to lose a good picture.

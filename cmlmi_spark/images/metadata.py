@@ -77,8 +77,6 @@ def _read_jpeg(data: bytes, found: Metadata) -> None:
     """A block that is too long for one segment goes on in others."""
     extension, profile, resources = [], [], []
     for segment in containers.jpeg_segments(data):
-        if segment.kind == containers.JPEG_SCAN:
-            break
         body = bytes(segment.body)
         if body.startswith(EXIF_HEADER):
             found.exif = found.exif or body

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import scipy
 
 from cmlmi_spark.features.patch_clusters import CLUSTERED, region_map, region_masks
 from cmlmi_spark.features.regions import REGIONS, box_lists
+from cmlmi_spark.numerics.grouping import touching_parts
 
 # An object is what scores within this share of the image's range from the top.
 OBJECT_RANGE = 0.35
@@ -19,7 +19,6 @@ TRIMMED = 0.02
 LEAST_STRENGTH = 0.35
 MOST_BOXES = 8
 MAPS_AT_ONCE = 512
-WITHIN_A_WORD = np.array([np.zeros((3, 3)), [[0, 1, 0], [1, 1, 1], [0, 1, 0]], np.zeros((3, 3))])
 
 
 class FoundBoxes(NamedTuple):
@@ -112,9 +111,9 @@ def connected_parts(heat: np.ndarray) -> FoundBoxes:
 
     heat: (n_tags, height, width), each with something above 0.
     """
-    labels, n_parts = scipy.ndimage.label(heat > 0, WITHIN_A_WORD)
-    tags, rows, columns = places = np.nonzero(labels)
-    parts = labels[places] - 1
+    tags, rows, columns = places = np.nonzero(is_hot := heat > 0)
+    parts = touching_parts(is_hot)
+    n_parts = parts.max() + 1
     masses, tag_of = np.bincount(parts, heat[places]), np.zeros(n_parts, np.intp)
     tag_of[parts] = tags
     order = np.lexsort((-masses, tag_of))
