@@ -70,7 +70,7 @@ def with_signals(sample: Sample, columns: list[int]) -> Sample:
 
 
 def by_part(collection: Collection, runner: TimedRunner) -> Iterator[list[Any]]:
-    settings = {"calibration": {"rows": 10**7}, "mixhier": {"most_words_in_fusion": 1000}}
+    settings = {"calibration": {"rows": 10**8}, "mixhier": {"most_words_in_fusion": 1000}}
     with collection.training(None, runner, **settings) as (_, trained):
         sample = held_out(trained)
         whole = out_of_fold_map(trained.job, sample)

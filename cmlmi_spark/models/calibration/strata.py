@@ -25,7 +25,7 @@ PILOT_RANK = 10
 WIDENING = 4
 RATE_OF_SECOND = 1 / 12
 # Beside its hardest negatives, a word gains nothing from more of the easy ones than these.
-LEAST_NEGATIVES, NEGATIVES_A_POSITIVE = 400, 20
+LEAST_NEGATIVES, LEAST_SHARE, NEGATIVES_A_POSITIVE = 400, 1 / 8, 20
 
 Batches = Callable[[TaskShare], Iterator[tuple[np.ndarray, Features, Scorer]]]
 """Some examples' numbers and features, and a scorer that did not learn from them."""
@@ -109,7 +109,9 @@ def _class_sizes(job: Job) -> np.ndarray:
 
 def _base_rates(job: Job) -> np.ndarray:
     quota, sizes = max(job.settings.calibration.rows / job.n_learned, 1), _class_sizes(job)
-    n_negatives = np.minimum(quota, LEAST_NEGATIVES + NEGATIVES_A_POSITIVE * sizes[1])
+    enough = max(LEAST_NEGATIVES, LEAST_SHARE * quota) + NEGATIVES_A_POSITIVE * sizes[1]
+    # The strata go by the picture, and so cannot find the negatives that a text makes hard.
+    n_negatives = quota if job.names else np.minimum(quota, enough)
     wanted = [n_negatives + 2 * np.minimum(sizes[1], quota), np.full(job.n_learned, quota)]
     return np.minimum(wanted / sizes, 1).astype(np.float32)
 

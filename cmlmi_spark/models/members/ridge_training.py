@@ -120,6 +120,13 @@ class _System:
     def sums(self) -> str:
         return f"sums of {self.name} {self.field}"
 
+    @property
+    def kernel(self) -> str:
+        """Its name in the pool. With one view, it may be the one that the cascade has."""
+        settings, joint = self.job.settings, "+".join(map(str, self.space.views))
+        is_alike = settings.ridge.linear_weight == settings.kernel.linear_weight
+        return f"{joint}.gram" if is_alike else f"{joint}.ridge-gram"
+
     def takes(self, rows: np.ndarray) -> np.ndarray:
         if self.field == EVERY_ROW:
             return np.ones(len(rows), bool)
@@ -157,11 +164,11 @@ def train_ridge(
     if job.is_done(name):
         return
     system = _System(job, space, name)
-    if is_exact:
-        runner.map("Building the ridge's kernel", _keep_kernel, [system])
-    else:
+    if not is_exact:
         for own, _ in system.by_field(slice(0, job.n_learned)):
             _sum(own, runner, [it.keeping(own.takes(it.rows)) for it in pieces])
+    elif system.kernel not in job.pool:
+        runner.map("Building the ridge's kernel", _keep_kernel, [system])
     _solve(system, runner, is_exact)
     job.mark_done(name)
     job.work.delete("ridge")
@@ -277,22 +284,23 @@ def _from_sums(fit: int, system: _System, words: np.ndarray) -> np.ndarray:
 def _keep_kernel(system: _System) -> None:
     job = system.job
     points = joint_points([job.basis.landmarks(view) for view in system.space.views])
-    job.arrays(f"ridge/{system.name}").update({"points": points, "gram": ridge_kernel(job, points)})
+    job.pool[system.kernel] = ridge_kernel(job, points)
 
 
 def _from_kernel(fit: int, system: _System, words: np.ndarray) -> np.ndarray:
     job, views, settings = system.job, system.space.views, system.job.settings.ridge
-    kept, rows = job.arrays(f"ridge/{system.name}"), np.flatnonzero(job.examples.folds != fit)
+    rows = np.flatnonzero(job.examples.folds != fit)
     rows = rows[system.takes(rows)]
-    points, gram = kept["points"][rows], np.empty((len(rows), len(rows)), np.float32)
+    whole, gram = job.pool[system.kernel], np.empty((len(rows), len(rows)), np.float32)
     for row, own in zip(rows, gram, strict=True):
-        kept["gram"][row].take(rows, out=own, mode="clip")
+        whole[row].take(rows, out=own, mode="clip")
     targets = _tags(job, rows)[:, words].astype(np.float32).toarray(order="F")
     solution = solve_ridge(gram, targets, settings.penalty).T
     on_landmarks = np.zeros((len(solution), len(job.examples)), np.float32)
     on_landmarks[:, rows] = solution
-    on_features = solution @ points * np.float32(settings.linear_weight / len(views) ** 0.5)
-    return np.hstack([on_landmarks, on_features, solution.sum(axis=1, keepdims=True)])
+    scale = np.float32(settings.linear_weight / len(views))
+    on_features = [solution @ job.basis.landmarks(view)[rows] * scale for view in views]
+    return np.hstack([on_landmarks, *on_features, solution.sum(axis=1, keepdims=True)])
 
 
 def ridge_kernel(job: Job, points: np.ndarray) -> np.ndarray:
