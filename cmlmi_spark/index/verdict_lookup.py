@@ -87,22 +87,27 @@ class VerdictLookup:
             return self.of_words([word]).get(word, UNJUDGED)
         return self._with_recent(word, self._in_tables(word))
 
-    def of_words(self, words: Iterable[str]) -> dict[str, Judged]:
-        """The same in one read, for those of `words` that people have said anything of."""
+    def of_words(self, words: Iterable[str], by_labels: bool = True) -> dict[str, Judged]:
+        """The same in one read, for those of `words` that people have said anything of.
+
+        A yes is a no to its field's other values. Without `by_labels`, only an answer's is, which
+        spares listing every labelled file for every value.
+        """
         words, fields = list(words), self._vocabulary.fields
         judged = self._as_said(words)
-        for name in fields.among(words).names:  # A yes is a no to the field's other values.
-            given = self.with_value(name)
+        for name in fields.among(words).names:
+            given = self.with_value(name, by_labels)
             for word in (it for it in words if fields.of(it) == name and len(given)):
                 own = judged.get(word, UNJUDGED)
                 rejected = np.union1d(own.rejected, given[~np.isin(given, own.given)])
                 judged[word] = own._replace(rejected=rejected)
         return judged
 
-    def with_value(self, field: str) -> np.ndarray:
+    def with_value(self, field: str, by_labels: bool = True) -> np.ndarray:
         """The files that people gave a value of it."""
         values = (it for it in self.words() if self._vocabulary.fields.of(it) == field)
-        return np.concatenate([NO_FILES, *(it.given for it in self._as_said(values).values())])
+        said = self._as_said(values).values()
+        return np.concatenate([NO_FILES, *(it.given if by_labels else it.confirmed for it in said)])
 
     def _as_said(self, words: Iterable[str]) -> dict[str, Judged]:
         spellings = {it: found for it in words if (found := self._by_key.get(self._key(it)))}

@@ -116,7 +116,7 @@ class Backlog:
         labelled = self.verdicts.photographs.contents_of(rows.filter(true_at(rows["complete"])))
         is_labelled = is_among(self._contents, labelled)
         is_labelled |= is_among(self._contents, self.verdicts.test_contents())
-        judged = index.people.of_words(index.vocabulary.words)
+        judged = index.people.of_words(index.vocabulary.words, by_labels=False)
         for said in judged.values():
             is_labelled[np.setdiff1d(said.given, said.confirmed)] = True
         is_open = np.zeros(index.n_entries, bool)

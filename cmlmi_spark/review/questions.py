@@ -92,7 +92,7 @@ class Reviewer:
         # Each word offers more than its share, since near copies leave some words short.
         words, counts = np.unique(tags.words[: 2 * limit], return_counts=True)
         names = [index.vocabulary.words[it] for it in words]
-        said, offered = index.people.of_words(names), []
+        said, offered = index.people.of_words(names, by_labels=False), []
         for word, name, count in zip(words, names, counts, strict=True):
             own, judged = tags.take(tags.words == word), said.get(name)
             answered = np.append(judged.confirmed, judged.rejected) if judged else NO_FILES
@@ -138,7 +138,7 @@ class Reviewer:
         """The keys of the tags that were skipped, or that answers on other words decide."""
         index, files = self.index, list(self._skipped.items())
         if thesaurus := index.thesaurus:
-            said = index.people.of_words(index.people.words()).items()
+            said = index.people.of_words(index.people.words(), by_labels=False).items()
             implied = {up for word, it in said if len(it.confirmed) for up in thesaurus.above(word)}
             refused = {word for word, it in said if len(it.rejected)}
             for number, word in enumerate(index.vocabulary.words):

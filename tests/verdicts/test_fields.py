@@ -184,6 +184,8 @@ def test_the_gallery_asks_only_where_nobody_gave_a_value(shop):
     assert len(asked) == 12
     assert asked <= {*range(2, 24, 3), *range(N_LABELLED + 1, N_IMAGES)}
     assert client.get("/field?name=size").status_code == 404
+    shop.correct("image,word,answer\n58.png,colour:Red,yes")
+    assert not shop.by_image("review", "--limit", 100).keys() & {"00.png", "57.png", "58.png"}
 
 
 @pytest.mark.parametrize(
@@ -196,6 +198,7 @@ def test_the_gallery_asks_only_where_nobody_gave_a_value(shop):
         ("Image, COLOUR ,tags\na.jpg, Red ,x;y\na.jpg,red,z", [["x", "y", "z", "colour:red"]]),
         ("image,colour,sold\na.jpg,Red,1", [["colour:Red"]]),
         ("image,colour\na.jpg,Red\na.jpg,Blue", "'a.jpg' several values of 'colour'"),
+        ("image,colour\na.jpg,Red\n./a.jpg,Blue", "several values"),
         ("image,colour,tags\na.jpg,Red,colour:Blue", "several values"),
         ("image,color\na.jpg,Red", "no column named 'colour'"),
         ("image,colour,answer\na.jpg,Red,no", "some values are wrong"),

@@ -50,6 +50,7 @@ def command(
     """
     from cmlmi_spark.cli.running import runner_for
     from cmlmi_spark.jobs.label_sources import read_source
+    from cmlmi_spark.labels.field_columns import check_one_value, fields_of
     from cmlmi_spark.labels.matching import with_tidy_names
     from cmlmi_spark.labels.summary import summarise
     from cmlmi_spark.runners.runner import SPARK_TABLE, Runner
@@ -64,6 +65,7 @@ def command(
     with runner_for(settings.spark) if is_table else nullcontext(Runner()) as runner:
         if images is None:
             labels = with_tidy_names(read_source(runner, source, settings.labels))
+            check_one_value(labels, fields_of(settings.labels))
         else:
             labels = _labels_of(runner, images, source, settings)
     _print(labels, output_format)
