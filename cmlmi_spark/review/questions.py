@@ -171,7 +171,7 @@ class _Asker:
         answered, examples = self._files_of(said), self._files_of(said.filter(says(said, YES)))
         is_open = self._is_askable.copy()
         is_open[answered] = is_open[left_out] = False
-        if index.thesaurus:
+        if index.thesaurus or index.vocabulary.fields.of(name):
             is_open[np.concatenate(index.judged(name))] = False
         # A label row that could have given the word and did not has half answered already.
         is_denied = self._is_labelled if true_at(said["complete"]).any() else np.zeros_like(is_open)
