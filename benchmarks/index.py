@@ -120,7 +120,7 @@ def write_synthetic_index(workspace: Workspace) -> None:
     tables, version = f"index/tables/{run}", Version(imports=imports)
     manifest = Manifest(run, "", catalogue, model, None, limits.top_words, tables, tuple(segments))
     state = with_tables(workspace, version, manifest) | {"model": model, "imports": imports}
-    workspace.publish(Version(), "reindex", {}, **state)
+    workspace.publish(workspace.latest(), "reindex", {}, **state)
 
 
 def with_tables(workspace: Workspace, version: Version, manifest: Manifest) -> dict[str, Any]:

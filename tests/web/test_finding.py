@@ -1,6 +1,7 @@
 """Records, filters and duplicates in the gallery."""
 
 import shutil
+from types import SimpleNamespace
 
 from cmlmi_spark.models.model import Model
 from cmlmi_spark.web import duplicates, pages
@@ -39,7 +40,8 @@ def test_the_page_of_duplicates_waits_for_its_groups(classroom, monkeypatch):
     shutil.copy(room.images / room.scenes[0].image, room.images / "z.jpg")
     room.reindex()
     visitor = Visitor(room.workspace)
-    monkeypatch.setattr(duplicates, "SECONDS_TO_WAIT", 0)
-    assert "Refresh" in visitor.get("/duplicates").headers
+    with monkeypatch.context() as slow:
+        slow.setattr(duplicates, "wait", lambda *_: SimpleNamespace(done=()))
+        assert "Refresh" in visitor.get("/duplicates").headers
     monkeypatch.setattr(duplicates, "SECONDS_TO_WAIT", 120)
-    assert {room.scenes[0].image, "z.jpg"} <= set(visitor.shown("/duplicates"))
+    assert visitor.shown("/duplicates") == sorted([room.scenes[0].image, "z.jpg"])

@@ -8,14 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
-from numba import int64, njit
+from numba import int64
 from numba.extending import intrinsic
+
+from cmlmi_spark.numerics.svm import compiled
 
 NEIGHBOURS = 8
 """An image's *room* is its distance to the last of these."""
 LEAST_ROOM = 0.3
 """Or a picture with many copies would leave them no room."""
 MOST_OF_THE_ROOM = 0.38
+ALMOST_THE_SAME = 0.999
 ORDERS, WINDOW = 124, 24
 
 
@@ -46,9 +49,8 @@ def group_copies(signatures: np.ndarray) -> Grouping:
         _, firsts, counts = np.unique(groups[order], return_index=True, return_counts=True)
         active, leader_of = members[order[firsts]], np.arange(len(signatures))
         leader_of[members[order]] = np.repeat(active, counts)
-        np.minimum.at(
-            weakest, leader_of[members], np.minimum(1 - distances[links], weakest[members])
-        )
+        cosines = np.minimum(1 - distances[links], ALMOST_THE_SAME)
+        np.minimum.at(weakest, leader_of[members], np.minimum(cosines, weakest[members]))
         leaders = leader_of[leaders]
         if len(active) == len(members):
             break
@@ -82,7 +84,7 @@ def _ones_in(_: Any, word: Any) -> Any:
     return int64(word), lambda _, builder, __, arguments: builder.ctpop(arguments[0])
 
 
-@njit(nogil=True)
+@compiled(nogil=True)
 def _compare_in_order(
     words: np.ndarray, order: np.ndarray, found: np.ndarray, n_bits: np.ndarray
 ) -> None:
@@ -97,7 +99,7 @@ def _compare_in_order(
                 _insert(found[second], n_bits[second], first, count)
 
 
-@njit(nogil=True)
+@compiled(nogil=True)
 def _insert(found: np.ndarray, n_bits: np.ndarray, image: int, count: int) -> None:
     if image not in found:
         at = len(found) - 1
