@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from cmlmi_spark.features import towers
 from cmlmi_spark.features.networks import design_of, kept
@@ -84,8 +84,12 @@ def _options(precision: str) -> dict[str, Any]:
 
 
 def _kept(graph: Graph, make: Callable[[Graph], Any], *key: object) -> dict[str, np.ndarray]:
+    def on_one_thread() -> Any:  # So that whichever process makes it, it is the same.
+        with threadpool_limits(1):
+            return make(graph)
+
     design = design_of(graph.network, graph.part)
-    return kept(graph.network, lambda: make(graph), RECIPE, design, graph.part, make.__name__, *key)
+    return kept(graph.network, on_one_thread, RECIPE, design, graph.part, make.__name__, *key)
 
 
 def _peaks(graph: Graph) -> dict[str, np.ndarray]:
@@ -103,4 +107,4 @@ def _peaks(graph: Graph) -> dict[str, np.ndarray]:
 
 @cache
 def dinov2_places(network: Network) -> dict[str, np.ndarray]:
-    return kept(network, lambda: towers.dinov2_places(Tower(network, "", {})), RECIPE, "places")
+    return _kept(Graph(network, ""), lambda _: towers.dinov2_places(Tower(network, "", {})))

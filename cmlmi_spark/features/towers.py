@@ -48,10 +48,17 @@ class Layer(NamedTuple):
     bias: np.ndarray
 
     def __call__(self, tokens: Node) -> Node:
-        return op.add(op.matmul(tokens, self.matrix, False, True), self.bias)
+        return product(tokens, self.matrix[..., None, None], self.bias)
 
     def scaled(self, factors: Any) -> "Layer":
         return Layer(self.matrix * np.reshape(np.float32(factors), (-1, 1)), self.bias * factors)
+
+
+def product(tokens: Node, weights: Node, bias: np.ndarray) -> Node:
+    """As a convolution, which in 8 bits is twice as fast as a matrix product on AVX2."""
+    row = op.transpose(op.unsqueeze(tokens, 1), [0, 3, 1, 2])
+    row = op.add(op.convolution(row, weights, [1, 1], [0, 0], [0, 0], [1, 1]), bias[:, None, None])
+    return op.reshape(op.transpose(row, [0, 2, 3, 1]), [1, -1, len(bias)], False)
 
 
 def products(tokens: Node, limits: Limits, *layers: Layer) -> list[Node]:
@@ -65,8 +72,9 @@ def products(tokens: Node, limits: Limits, *layers: Layer) -> list[Node]:
         matrix = matrix * steps[0]
         units = np.abs(matrix).max(axis=1, keepdims=True).clip(min=1e-20) / LARGEST_INT8_WEIGHT
         rounded = np.rint(matrix / units)
-        weights = op.multiply(op.convert(op.constant(rounded.astype(np.int8)), "f32"), units)
-        results.append(Layer(weights, bias - (rounded * units * zeros[0]).sum(axis=1))(whole))
+        weights = op.convert(op.constant(rounded.astype(np.int8)[..., None, None]), "f32")
+        weights = op.multiply(weights, units[..., None, None])
+        results.append(product(whole, weights, bias - (rounded * units * zeros[0]).sum(axis=1)))
     return results
 
 

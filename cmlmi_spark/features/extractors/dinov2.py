@@ -102,7 +102,8 @@ def _places(network: Network, height: int, width: int) -> np.ndarray:
     tables = dinov2_places(network)
     grid, is_smoothed = tables["grid"], "registers" in design_of(network)["model_type"]
     rows, columns = (_bicubic(len(grid), it, is_smoothed) for it in (height, width))
-    grid = columns @ np.tensordot(rows, grid, 1)
+    # In float32 the number of threads would change the last bits, and 8-bit rounding spread that.
+    grid = (columns @ np.tensordot(rows, grid, 1)).astype(np.float32)
     return np.vstack([tables["leading"], grid.reshape(height * width, -1)])
 
 
@@ -113,7 +114,7 @@ def _bicubic(n_old: int, n_new: int, is_smoothed: bool) -> np.ndarray:
     x = np.minimum(np.abs(taps + 0.5 - centres[:, None]) / reach, 2)
     near, far = ((slope + 2) * x - slope - 3) * x * x + 1, slope * (x - 1) * (x - 2) ** 2
     weights = np.where(x < 1, near, far) @ np.eye(n_old)[taps.clip(0, n_old - 1)]
-    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+    return weights / weights.sum(axis=1, keepdims=True)
 
 
 def pool_tokens(
