@@ -1,6 +1,8 @@
 """A workspace's fields in the table formats. With any, a CSV has a row for each image."""
 
+import json
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -9,12 +11,13 @@ from cmlmi_spark.index.reader import Index, IndexedImage
 from cmlmi_spark.labels.columns import name_key
 from cmlmi_spark.models.tagging import TagChoice
 from cmlmi_spark.spreadsheet import list_cell
-from cmlmi_spark.words.fields import Fields, Value
+from cmlmi_spark.words.fields import NO_FIELDS, Fields, Value
+from cmlmi_spark.words.thesaurus import Thesaurus
 
 VALUE = pa.struct(
     zip(Value._fields, [pa.string(), pa.float64(), pa.bool_(), pa.string()], strict=True)
 )
-FIRST, LAST = ["image", "id", "action"], ["tags", "people_tags", "model"]
+FIRST, LAST = ["image", "id", "action"], ["tags", "people_tags", "model", "uris"]
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,9 @@ def with_fields(schema: pa.Schema, fields: Fields) -> pa.Schema:
 
 @dataclass(frozen=True)
 class ImageRows:
-    fields: Fields
-    choice: TagChoice
+    fields: Fields = NO_FIELDS
+    choice: TagChoice = field(default_factory=TagChoice)
+    thesaurus: Thesaurus = field(default_factory=Thesaurus)
 
     @property
     def header(self) -> list[str]:
@@ -50,10 +54,13 @@ class ImageRows:
         return [*first, *(name + end for name in self.fields.names for end in ends), *last]
 
     def row(self, record: dict[str, Any]) -> list[Any]:
-        values = (cell for it in record["fields"].values() for cell in self._cells(Value(**it)))
-        lists = (tag["word"] for tag in record["tags"]), record["people_tags"]
-        plain = (list_cell([it for it in words if not self.fields.of(it)]) for words in lists)
-        return [*map(record.get, FIRST), *values, *plain, record["model"]]
+        values = {name: self._cells(Value(**it)) for name, it in record["fields"].items()}
+        lists = [tag["word"] for tag in record["tags"]], record["people_tags"]
+        plain = [[it for it in words if not self.fields.of(it)] for words in lists]
+        shown = chain((f"{name}:{it[0]}" for name, it in values.items() if it[0]), *plain)
+        uris = {word: uri for word in shown if (uri := self.thesaurus.uri(word))}
+        last = record["model"], json.dumps(uris, ensure_ascii=False) if uris else None
+        return [*map(record.get, FIRST), *chain(*values.values()), *map(list_cell, plain), *last]
 
     def _cells(self, it: Value) -> list[Any]:
         """Empty where the model abstains."""

@@ -14,9 +14,7 @@ from cmlmi_spark.export.exporting import Outcome, Share
 from cmlmi_spark.export.field_values import ImageRows, with_fields
 from cmlmi_spark.export.json_records import as_json
 from cmlmi_spark.features.regions import PUBLIC_BOX_FIELDS, box_cells
-from cmlmi_spark.models.tagging import TagChoice
 from cmlmi_spark.spreadsheet import write_csv
-from cmlmi_spark.words.fields import NO_FIELDS, Fields
 
 Records = list[dict[str, Any]]
 
@@ -43,17 +41,16 @@ ROW_GROUP_BYTES = 32 << 20
 @dataclass(frozen=True)
 class Table:
     ending: str
-    fields: Fields = NO_FIELDS
-    choice: TagChoice = field(default_factory=TagChoice)
+    by_image: ImageRows = field(default_factory=ImageRows)
 
     def write(self, file: BinaryIO, shares: Iterable[Share], outcome: Outcome) -> None:
         batches = records_of(shares, outcome)
         if self.ending == "csv":
-            _write_csv(file, batches, ImageRows(self.fields, self.choice))
+            _write_csv(file, batches, self.by_image)
         elif self.ending == "jsonl":
             _write_jsonl(file, batches)
         else:
-            _write_parquet(file, batches, with_fields(SCHEMA, self.fields))
+            _write_parquet(file, batches, with_fields(SCHEMA, self.by_image.fields))
 
 
 def records_of(shares: Iterable[Share], outcome: Outcome) -> Iterator[Records]:

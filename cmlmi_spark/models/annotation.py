@@ -20,7 +20,7 @@ from cmlmi_spark.images.decoding import UnreadableImage
 from cmlmi_spark.images.files import with_retries
 from cmlmi_spark.models.drawing import Drawings, draw_tags
 from cmlmi_spark.models.model import Model, load_model
-from cmlmi_spark.models.tagging import Tag, TagChoice, report_abstentions, tag_features
+from cmlmi_spark.models.tagging import TagChoice, Tags, report_abstentions, tag_features
 from cmlmi_spark.progress import log
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.words.thesaurus import Thesaurus
@@ -60,7 +60,7 @@ class Subject(NamedTuple):
 
 class Tagged(NamedTuple):
     shown: str
-    tags: list[Tag] | UnreadableImage
+    tags: Tags | UnreadableImage
     drawing: Image.Image | None = None
 
 
@@ -88,7 +88,7 @@ def find_files(paths: Sequence[str]) -> list[File]:
 
 def annotate(
     model: Model, files: Sequence[File], choice: TagChoice, draw: str | None = None
-) -> Iterator[tuple[str, list[Tag]]]:
+) -> Iterator[tuple[str, Tags]]:
     """A file that cannot be read is skipped with a warning, unless none can be.
 
     `draw` is a folder for pictures of the tags.

@@ -119,7 +119,7 @@ class TagEstimator(Estimator[TagModel], TagParams, HasLabelCol, DefaultParamsRea
         named = self.getPreset() if self.isSet(self.preset) else None
         # Spark saves a stage's defaults with it: one saved with no default preset means classic.
         saved = None if self._defaultParamMap[self.preset] else {"preset": "classic"}
-        chosen = (self.getSettings() or {}) | ({"preset": named} if named else {})
+        chosen: dict[str, Any] = (self.getSettings() or {}) | ({"preset": named} if named else {})
         if columns := self.getTextCols():
             chosen["training"] = {**chosen.get("training", {}), "text_columns": columns}
         settings = load_settings(None, chosen, saved)

@@ -29,7 +29,7 @@ from cmlmi_spark.web.uploads import LARGEST_UPLOAD, current_model, tag_upload
 from cmlmi_spark.words.spelling import typed_word
 
 MOST_RESULTS = 1000
-CHOICE = {"top": None, "min_probability": 0, "precision": None, "rank": "likely"}
+CHOICE: dict[str, Any] = {"top": None, "min_probability": 0, "precision": None, "rank": "likely"}
 
 _tag_choice = validate_call(tag_choice)  # It reads numbers from texts.
 api = Blueprint("api", __name__, url_prefix="/api")
@@ -88,7 +88,9 @@ def questions() -> dict[str, Any]:
 
 @api.get("/image")
 def image() -> dict[str, Any]:
-    return _versioned(**as_json(current_index(), asked_image()))
+    index, shown = current_index(), asked_image()
+    record = index.records.of([shown.image]).get(shown.image, {})
+    return _versioned(**as_json(index, shown), record=record)
 
 
 @api.get("/words")

@@ -113,7 +113,10 @@ def test_a_csv_has_a_row_an_image_and_its_guesses_are_no_labels(shop):
     cells = {it["image"]: (it["colour"], it["colour_source"]) for it in rows}
     assert len(rows) == len(cells) == N_IMAGES
     assert (cells["26.png"], cells["60.png"]) == (("Green, dark", "person"), ("", ""))
+    (words := shop.images.parent / "words.csv").write_text("word,uri\ncolour:Red,urn:red\n")
+    shop("thesaurus", words)
     text = shop("export", "--format", "csv")
+    assert '"{""colour:Red"": ""urn:red""}"' in text
     assert "60.png,,upsert,Red," in text
     assert shop.correct(text)["recorded"] == 0
 

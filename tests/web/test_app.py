@@ -83,6 +83,7 @@ def test_the_api_describes_an_image_the_words_and_the_index(shelf, get):
         "people_tags": ["pet"],
         "rejected": ["tiger"],
         "people_uris": [None],
+        "record": {},
         "model": shelf.workspace.current().model,
     }
     assert get("/api/words").json["words"] == shelf.words

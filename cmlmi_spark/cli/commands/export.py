@@ -95,6 +95,7 @@ def command(
     from cmlmi_spark.export.cursors import Cursor
     from cmlmi_spark.export.destinations import OneFile, Parts, TargetFile
     from cmlmi_spark.export.exporting import kept_from_gc, plan_shares, summarise
+    from cmlmi_spark.export.field_values import ImageRows
     from cmlmi_spark.export.label_studio import Tasks
     from cmlmi_spark.export.selection import Selection
     from cmlmi_spark.export.sidecars import Sidecars
@@ -135,7 +136,8 @@ def command(
         index = Index.open(workspace)
         cursor = Cursor.of(index)
         selection = Selection.of(index, tag_choice(**choice), new, leave_out)
-        form: Format = Table(output_format, index.vocabulary.fields, selection.choice)
+        by_image = ImageRows(index.vocabulary.fields, selection.choice, index.thesaurus)
+        form: Format = Table(output_format, by_image)
         if output_format == "coco":
             form = Coco(index, selection.left_out)
         elif output_format == "label-studio":
