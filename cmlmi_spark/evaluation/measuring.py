@@ -39,9 +39,9 @@ from cmlmi_spark.models.learning.example_shards import (
     read_part,
     subset,
 )
-from cmlmi_spark.models.learning.examples import TAGGED, drawn_boxes, incidence, silences
+from cmlmi_spark.models.learning.examples import TAGGED, drawn_boxes, incidence, silences, texts_of
 from cmlmi_spark.models.model import Model, load_model
-from cmlmi_spark.models.scorer import Scorer
+from cmlmi_spark.models.scorer import WITH_TEXT, Scorer
 from cmlmi_spark.models.training import Trained
 from cmlmi_spark.numerics.selection import best_columns, places_of
 from cmlmi_spark.runners.runner import Runner
@@ -79,11 +79,11 @@ def evaluate_on_labels(
     runner: Runner, workspace: Folder, model: Model, labels: pa.Table
 ) -> dict[str, Any] | None:
     """None when these rows have none of the model's words."""
-    truth = _truth(model, measurable(labels, model.settings.evaluation_images))
+    truth = _truth(model, rows := measurable(labels, model.settings.evaluation_images))
     if not truth.tags.nnz:
         return None
     pieces = locate(feature_store(workspace, model.features), truth.contents)
-    batches = partial(_with_model, workspace, model.folder)
+    batches = partial(_with_model, workspace, model.folder, texts_of(rows))
     return {"source": "test", **_evaluate(runner, workspace, model, truth, pieces, batches)}
 
 
@@ -97,7 +97,7 @@ def evaluate_as_unseen(
     places = pc.index_in(pa.array(truth.contents), pa.array(np.array(examples.contents)))
     # The last scorer learned from every fold.
     fits = np.append(examples.folds, -1)[places.fill_null(-1).to_numpy()]
-    batches = partial(_with_fits, trained.job.store, trained.scorers, fits)
+    batches = partial(_with_fits, trained.job.store, trained.scorers, fits, texts_of(rows))
     pieces = locate(trained.job.store, truth.contents)
     return _evaluate(runner, workspace, model, truth, pieces, batches)
 
@@ -134,17 +134,21 @@ def _truth(model: Model, rows: pa.Table) -> Truth:
     return Truth(contents, tags, drawn, natural_places(names), values, silent)
 
 
-def _with_model(workspace: Folder, folder: Folder, part: TaskShare) -> Batches:
+def _with_model(workspace: Folder, folder: Folder, texts: pa.Array, part: TaskShare) -> Batches:
     model = load_model(folder)
     store = feature_store(workspace, model.features)
-    for rows, features in read_part(store, part, model.views, model.batch_size):
+    for rows, features in read_part(store, part, model.views, model.batch_size, texts):
         yield rows, features, model
 
 
 def _with_fits(
-    store: FeatureStore, scorers: Sequence[Scorer], fits: np.ndarray, part: TaskShare
+    store: FeatureStore,
+    scorers: Sequence[Scorer],
+    fits: np.ndarray,
+    texts: pa.Array,
+    part: TaskShare,
 ) -> Batches:
-    for rows, features in read_part(store, part, scorers[0].views, scorers[0].batch_size):
+    for rows, features in read_part(store, part, scorers[0].views, scorers[0].batch_size, texts):
         for fit in np.unique(fits[rows]):
             is_its = fits[rows] == fit
             yield rows[is_its], subset(features, is_its), scorers[fit]
@@ -184,7 +188,10 @@ def _evaluate(
     name, (n_images, n_words) = f"work/{unique_name()}", truth.tags.shape
     scratch, step = workspace.child(name), max(SCORES_AT_ONCE // n_images, 1)
     blocks = [slice(start, start + step) for start in range(0, n_words, step)]
-    thresholds = np.array([model.thresholds(it) for it in PRECISIONS])
+    thresholds = {
+        kind: np.array([model.thresholds(it, bool(kind)) for it in PRECISIONS])
+        for kind in ("", WITH_TEXT)
+    }
     # Labels that never use a taught word say nothing of where it is wrong.
     is_taught = np.arange(n_words) >= (model.joint.n_words if model.joint else 0)
     is_counted = ~is_taught | (truth.tags.sum(axis=0) > 0)
@@ -207,7 +214,7 @@ def _evaluate(
     )
     ranked = Rankings(*map(np.concatenate, zip(*rankings, strict=True)))
     result = summarise(model.words, ranked, blind, truth.tags)
-    wanted = thresholds[row_of(WANTED_PRECISION)]
+    wanted = thresholds[WITH_TEXT][row_of(WANTED_PRECISION)]
     result = merged(result, summarise_thresholds(np.hstack(at_thresholds), wanted))
     result["precisions"] = summarise_precisions(np.sum(by_stretch, axis=0), truth.tags.sum())
     result["papers"] = measure_given(papers, truth.tags, ranked.average)
@@ -217,7 +224,7 @@ def _evaluate(
         result["boxes"] = fit
     judged = np.flatnonzero(truth.tags.sum(axis=0)).tolist()
     for entry, word, images in zip(result["per_word"], judged, chain(*shown), strict=True):
-        entry |= {"examples": model.examples[word], **images}
+        entry |= {"examples": model.examples[word], "told_by": model.told_by(word), **images}
     learned = model.joint.folder.read_json("model.json") if model.joint else {}
     result |= {key: learned[key] for key in ("folds", "has_skill") if key in learned}
     return {"protocol": "blind", "vocabulary": len(model.words), **result}
@@ -229,7 +236,7 @@ def _tag_part(
     truth: Truth,
     fields: np.ndarray,
     cutoffs: np.ndarray,
-    thresholds: np.ndarray,
+    thresholds: dict[str, np.ndarray],
     hierarchy: Hierarchy,
     blocks: Sequence[slice],
     part: TaskShare,
@@ -249,9 +256,12 @@ def _tag_part(
         raised = hierarchy.raised(probabilities)
         if fields.any():  # A row that says nothing of a word cannot show it to be wrong.
             raised = np.where(truth.silent[rows][:, fields], 0, raised)
-        # A fit that left out a fold has thresholds that were chosen without it too.
-        own = scorer.weights["thresholds"] if "thresholds" in scorer.weights else thresholds  # noqa: SIM401
-        met = precisions_met(raised, own)
+        met = np.zeros(raised.shape, np.uint8)
+        for kind, own in scorer.kinds(features).items():
+            # A fit that left out a fold has thresholds that were chosen without it too.
+            name = f"{kind}thresholds"
+            bars = scorer.weights[name] if name in scorer.weights else thresholds[kind]
+            met[own] = precisions_met(raised[own], bars)
         arrays: dict[str, np.ndarray] = {}
         for block in blocks:
             is_own = (block.start <= boxes[:, 0]) & (boxes[:, 0] < block.stop)

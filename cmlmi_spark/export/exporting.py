@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -57,11 +57,14 @@ class Upserts:
     """The names to export, if not all of the part."""
 
     def batches(self, outcome: Outcome) -> Iterator[list[IndexedImage]]:
-        chooser, choice = Chooser(self.index, self.selection), self.selection.choice
+        chooser, choice = cache(partial(Chooser, self.index, self.selection)), self.selection.choice
         left_out = self.selection.left_out or ()
         for images in self.index.read_part(self.part, IMAGES_A_BATCH, self.only, left_out):
-            chosen = list(map(chooser.choose, images))
-            outcome.counts["incomplete"] += sum(map(chooser.may_lack_tags, images, chosen))
+            chosen = [chooser(it.has_text).choose(it) for it in images]
+            outcome.counts["incomplete"] += sum(
+                chooser(it.has_text).may_lack_tags(it, own)
+                for it, own in zip(images, chosen, strict=True)
+            )
             outcome.counts["read"] += len(chosen)
             chosen = [it for it in chosen if self.keeps_empty or it.predicted or it.tags]
             outcome.counts["upserts"] += len(chosen)
@@ -123,9 +126,12 @@ def plan_shares(index: Index, selection: Selection, since: int | str | None) -> 
 def _bars_moved(older: Index, newer: Index, precision: float) -> bool:
     """Checks move a word's bar, and with it the tags of images whose scores have not changed."""
 
-    def bars(index: Index) -> dict[tuple[str, object], float]:
+    def bars(index: Index) -> dict[tuple[str, object], object]:
         words, heads = index.vocabulary.words, index.vocabulary.heads
-        thresholds = indexed_model(index).thresholds(precision)
+        model = indexed_model(index)
+        thresholds = zip(
+            model.thresholds(precision), model.thresholds(precision, True), strict=True
+        )
         return {(words[it], heads.get(it)): bar for it, bar in enumerate(thresholds)}
 
     before, after = bars(older), bars(newer)

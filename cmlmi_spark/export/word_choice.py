@@ -15,18 +15,18 @@ from cmlmi_spark.words.spelling import word_key
 
 
 class Chooser:
-    def __init__(self, index: Index, selection: Selection) -> None:
+    def __init__(self, index: Index, selection: Selection, has_text: bool) -> None:
         model, choice = indexed_model(index), selection.choice
         self._left_out, self._answered = selection.left_out, selection.answered
         is_left_out = [word in self._left_out for word in model.words]
         self._n_left_out = sum(is_left_out)
         bars = np.full(len(model.words), choice.min_probability)
         if choice.precision is not None:
-            bars = np.maximum(bars, model.thresholds(choice.precision))
+            bars = np.maximum(bars, model.thresholds(choice.precision, has_text))
         priors = model.vocabulary["prior"].to_pylist()
         self._choice, self._settings = choice, model.settings
         self._hierarchy, self._thesaurus = index.hierarchy, index.thesaurus
-        self._fields, self._value_bars = model.fields, value_bars(model, choice)
+        self._fields, self._value_bars = model.fields, value_bars(model, choice, has_text)
         self._left_out_fields = set(map(model.fields.of, compress(model.words, is_left_out)))
         self._top_words = index.manifest.top_words
         self._bars = dict(zip(model.words, bars.tolist(), strict=True))

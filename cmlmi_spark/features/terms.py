@@ -68,6 +68,18 @@ def name_terms(names: Sequence[str]) -> "scipy.sparse.csr_array":
     return terms
 
 
+def rarities(counts: np.ndarray, n_texts: int) -> np.ndarray:
+    """The weights of terms that so many of the texts have."""
+    return np.sqrt(1 + np.log((1 + n_texts) / (1 + counts))).astype(np.float16)
+
+
+def folded(terms: "scipy.sparse.csr_array", width: int) -> np.ndarray:
+    """(n_texts, width), with roughly the terms' products: collisions cancel by their signs."""
+    signs, columns = np.divmod(terms.indices % (2 * width), width)
+    places, size = row_of_each(terms) * width + columns, terms.shape[0] * width
+    return np.bincount(places, terms.data * (1 - 2 * signs), size).astype(float).reshape(-1, width)
+
+
 def row_of_each(matrix: "scipy.sparse.csr_array") -> np.ndarray:
     return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
 

@@ -72,7 +72,7 @@ def _measure(index: Index, name: str | None, names: list[str], before: Drift | N
 
 def _unlike(basis: FrozenBasis, sketches: np.ndarray) -> np.ndarray:
     """The places of those that are unlike the basis's sample, the strangest first."""
-    known = basis.arrays["sketches"].astype(np.float32) / SKETCH_LENGTH
+    known = basis.arrays["sketches"][:, : sketches.shape[1]].astype(np.float32) / SKETCH_LENGTH
     if len(known) * USUAL_UNLIKE < 1:
         return np.arange(0)
 

@@ -1,7 +1,7 @@
 """One version's index, read without Spark and without the model."""
 
 from collections.abc import Collection, Container, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -98,6 +98,8 @@ class IndexedImage:
     tags: list[str]
     """People's own."""
     rejected: list[str]
+    has_text: bool = field(default=False, kw_only=True)
+    """Whether the model read a text for it, which decides its thresholds."""
 
 
 class Index:
@@ -276,7 +278,7 @@ class Index:
 
         settings = self._basis.features
         features = extract_features([decode(data, settings)], settings)
-        return self._basis.sketch(features)[0].astype(np.float32)
+        return self._basis.sketch_points(self._basis.whole_points(features))[0].astype(np.float32)
 
     def toward_text(self, text: str) -> np.ndarray:
         if not text.strip():
@@ -362,7 +364,10 @@ class Index:
 
     def _scores_of(self, part: int, files: pa.Table) -> pa.Table:
         rows = as_numpy(files["row"])
-        return self.overlays[part].laid_over(self._scores[part].take(rows), rows)
+        stored = self._scores[part].take(rows)
+        texts = stored["text"] if "text" in stored.column_names else pa.repeat("", len(rows))
+        scores = self.overlays[part].laid_over(stored, rows)
+        return scores.append_column("has_text", pc.not_equal(texts, ""))
 
     def _images(
         self, files: pa.Table, scores: pa.Table, without: Container[str] = ()
@@ -379,7 +384,7 @@ class Index:
             if self.thesaurus:
                 predicted = self._with_implied(predicted, file["rejected"])
             del file["row"]
-            images.append(IndexedImage(predicted=predicted, **file))
+            images.append(IndexedImage(predicted=predicted, has_text=scored["has_text"], **file))
         return images
 
     def _with_implied(self, tags: list[PredictedTag], rejected: list[str]) -> list[PredictedTag]:

@@ -38,12 +38,14 @@ class Sketches:
         return list(map(self._part, range(len(self._starts) - 1)))
 
     def take(self, entries: np.ndarray) -> np.ndarray:
-        """(n_entries, n_bytes), of unit length."""
-        points = np.zeros((len(entries), self._part(0).shape[1]), np.float32)
+        """(n_entries, SKETCH_BYTES), of unit length: the pictures' alone."""
+        from cmlmi_spark.models.heads.frozen_basis import SKETCH_BYTES
+
+        points = np.zeros((len(entries), SKETCH_BYTES), np.float32)
         part_of = np.searchsorted(self._starts, entries, side="right") - 1
         for part in np.unique(part_of):
             own = part_of == part
-            points[own] = self._part(int(part))[entries[own] - self._starts[part]]
+            points[own] = self._part(int(part))[entries[own] - self._starts[part], :SKETCH_BYTES]
         return points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1)
 
     def cosines(self, direction: np.ndarray) -> np.ndarray:
@@ -52,7 +54,7 @@ class Sketches:
 
         weights = (direction / max(np.linalg.norm(direction), 1e-12)).astype(np.float32)
         blocks = (
-            part[start : start + ROWS_AT_ONCE].astype(np.float32) @ weights
+            part[start : start + ROWS_AT_ONCE, : len(weights)].astype(np.float32) @ weights
             for part in self.parts
             for start in range(0, len(part), ROWS_AT_ONCE)
         )

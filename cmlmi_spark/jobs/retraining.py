@@ -143,16 +143,20 @@ class Plan:
         self.evidence.close()
         folder, name = self.workspace.folder, f"models/{unique_name()}"
         target, catalogue = folder.child(name), self.evidence.verdicts.catalogue
-        return name, train_model(runner, folder, rows, settings, target, vocabulary, catalogue)
+        return name, train_model(
+            runner, folder, rows, settings, target, vocabulary, catalogue, self.thesaurus
+        )
 
     def with_basis(self, runner: Runner, joint: str | None) -> str:
         """A model of the joint one's words, with the digests of their verdicts."""
         folder, verdicts = self.workspace.folder, self.evidence.verdicts
         sample, n_images = basis_images(verdicts, self.settings.features)
         if joint is None:
-            model = empty_model(runner, folder, self.settings, sample, n_images)
+            model = empty_model(
+                runner, folder, self.settings, sample, n_images, self.evidence.texts
+            )
         else:
-            model = with_basis(runner, folder, joint, sample, n_images)
+            model = with_basis(runner, folder, joint, sample, n_images, self.evidence.texts)
         description, rows = read_model(folder, model)
         for row in self._with_ids(rows):
             row["verdicts"] = self.evidence.digests.get(verdicts.term(row["word"]), NO_VERDICTS)
@@ -187,7 +191,7 @@ class Plan:
         evidence = TrainingData(verdicts, features, list(words.values()), columns)
         basis = FrozenBasis(folder.child(description["basis"]))
         by_name = {
-            verdicts.term(it["word"]) for it in taught if not it["examples"] and basis.reads_text
+            verdicts.term(it["word"]) for it in taught if not it["examples"] and basis.knows_names
         }
         due = [
             self.spellings.get(term, word)

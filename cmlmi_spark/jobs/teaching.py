@@ -17,6 +17,7 @@ from cmlmi_spark.jobs.example_images import Example, Finder, store_features
 from cmlmi_spark.migrate.descriptions import heard_by
 from cmlmi_spark.models.heads.frozen_basis import FrozenBasis
 from cmlmi_spark.models.taught_models import (
+    TextsOf,
     empty_model,
     read_model,
     trained_rows,
@@ -222,7 +223,9 @@ class _Attempt:
         return {"model": model, "index": self.manifest.to_json()}
 
     def empty_model(self, settings: Settings) -> str:
-        return empty_model(self.runner, self.folder, settings, *self._sample(settings.features))
+        texts_of = self._texts_of(settings.training.text_columns)
+        sample, n_images = self._sample(settings.features)
+        return empty_model(self.runner, self.folder, settings, sample, n_images, texts_of)
 
     def learn(self, model: str, is_strict: bool = True) -> str:
         """If `is_strict`, a named word that has no example is an error."""
@@ -288,7 +291,12 @@ class _Attempt:
             return scoring.model
         if scoring.vocabulary.heads:
             log.info("The collection has grown, so every taught word is learned again")
-        return with_basis(self.runner, self.folder, scoring.model, sample, n_images)
+        texts_of = self._texts_of(scoring.text_columns)
+        return with_basis(self.runner, self.folder, scoring.model, sample, n_images, texts_of)
+
+    def _texts_of(self, columns: Sequence[str]) -> TextsOf:
+        records = Records.open(self.folder, self.base.records)
+        return lambda contents: records.texts_by_content(contents, columns)
 
     def _sample(self, features: FeatureSettings) -> tuple[list[str], int]:
         return basis_images(Verdicts.of(self.workspace, self.base), features)

@@ -5,7 +5,7 @@ learned from answers has a head of its own, which corrects a joint word or adds 
 """
 
 import posixpath
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -23,8 +23,8 @@ from cmlmi_spark.models.heads.frozen_basis import FrozenBasis
 from cmlmi_spark.models.heads.head import Head
 from cmlmi_spark.models.learning.example_shards import subset
 from cmlmi_spark.models.members.registry import make_members
-from cmlmi_spark.models.members.text import telling_words, term_weights
 from cmlmi_spark.models.scorer import WITH_TEXT, Scorer, distinctiveness
+from cmlmi_spark.models.text_evidence import find_evidence
 from cmlmi_spark.settings.sections import FeatureSettings, TrainingSettings
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.words.fields import Fields
@@ -33,6 +33,9 @@ from cmlmi_spark.words.thesaurus import Thesaurus
 from cmlmi_spark.workspace.arrays import Arrays
 from cmlmi_spark.workspace.feature_store import Features, View
 from cmlmi_spark.workspace.tables import read_table
+
+# A skill is how far a word's average precision has come from chance towards 1.
+LEAST_SKILL, MOST_OF_IT = 0.2, 0.75
 
 
 @dataclass(frozen=True)
@@ -132,11 +135,26 @@ class Model(Scorer):
             bars[word] = head.thresholds[row]
         return bars
 
+    def told_by(self, word: int) -> str | None:
+        """`picture`, `text` or `neither`, by held-out images. None if there were none to tell."""
+        if not self.members or "skills" not in self.weights:
+            return None
+        skills = self.weights["skills"][:, word : word + 1].ravel()
+        if not len(skills) or np.isnan(skills[0]):
+            return None
+        if skills.max() < LEAST_SKILL:
+            return "neither"
+        return "picture" if skills[0] >= MOST_OF_IT * skills[-1] else "text"
+
     def text_evidence(self, text: str, word: int) -> list[str]:
         """The words of the text that speak for a tag, the strongest first."""
-        if not (self.text and text) or word in self._with_own_start:
-            return []
-        return telling_words(text, term_weights(self.weights, self.basis, word, text))
+        return self.evidence([text], np.zeros(1, int), np.array([word]))[0] if text else []
+
+    def evidence(
+        self, texts: Sequence[str], images: np.ndarray, words: np.ndarray
+    ) -> list[list[str]]:
+        """The same for many tags."""
+        return find_evidence(self, self._with_own_start, texts, images, words)
 
     def locate(
         self, features: Features, images: np.ndarray, words: np.ndarray

@@ -1,7 +1,8 @@
 """Which of an image's words to give."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from numbers import Integral, Real
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
@@ -10,6 +11,7 @@ import numpy as np
 
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.features.regions import Box, ScoredBox, boxes_as_json, scored_boxes
+from cmlmi_spark.features.text import TEXT, has_text
 from cmlmi_spark.models.field_shares import value_columns
 from cmlmi_spark.models.model import Model
 from cmlmi_spark.models.scorer import Prediction, distinctiveness
@@ -31,10 +33,12 @@ class _Tag(NamedTuple):
 
 
 class Tag(_Tag):
-    """A word on an image. It unpacks into its four fields, of which `boxes` is not one."""
+    """A word on an image. It unpacks into its four fields, which lack `boxes` and `text`."""
 
     boxes: tuple[ScoredBox, ...] = ()
     """One for each instance, best first."""
+    text: tuple[str, ...] = ()
+    """The words of the image's text that spoke for it, the strongest first."""
 
 
 class Tags(list[Tag]):
@@ -48,7 +52,8 @@ def tags_as_json(tags: Tags) -> dict[str, Any]:
 
 
 def tag_as_json(tag: Tag) -> dict[str, Any]:
-    marks = {"zero_shot": True} if tag.examples == 0 else {}
+    marks: dict[str, Any] = {"text": list(tag.text)} if tag.text else {}
+    marks |= {"zero_shot": True} if tag.examples == 0 else {}
     return {"word": tag.word, "probability": tag.probability, **boxes_as_json(tag.boxes), **marks}
 
 
@@ -63,7 +68,8 @@ class TagChoice:
 def tag_features(model: Model, features: Features, choice: TagChoice) -> list[Tags]:
     """A broader word takes its probability and its boxes from the likeliest word below it."""
     prediction, hierarchy = model.predict(features), model.hierarchy
-    chosen = list(choose_words(model, prediction, choice))
+    are_read = has_text(features).tolist()
+    chosen = list(choose_words(model, prediction, choice, are_read))
     pairs = [(image, word) for image, words in enumerate(chosen) for word in words]
     images = np.array([image for image, _ in pairs], np.intp)
     columns = np.array(
@@ -71,50 +77,61 @@ def tag_features(model: Model, features: Features, choice: TagChoice) -> list[Ta
     )
     probabilities = prediction.probabilities[images, columns]
     lists = model.boxes(features, images, columns, probabilities).to_pylist()
+    spoken = model.evidence(list(features[TEXT]), images, columns) if any(are_read) else repeat(())
     examples = dict(zip(model.words, model.examples, strict=True))
     tags: list[list[Tag]] = [[] for _ in chosen]
-    for (image, word), column, probability, stored in zip(
-        pairs, columns, probabilities, lists, strict=True
+    for (image, word), column, probability, stored, text in zip(
+        pairs, columns, probabilities, lists, spoken, strict=False
     ):
         boxes = scored_boxes(stored)
         # The shortest decimal that tells it from every other float32.
         shown = float(str(probability))
         count = examples.get(word) or model.examples[column]
         tag = Tag(word, shown, boxes[0].box if boxes else None, count)
-        tag.boxes = boxes
+        tag.boxes, tag.text = boxes, tuple(text)
         tags[image].append(tag)
     tagged = list(
         map(Tags, map(hierarchy.likeliest_first, tags) if choice.rank == "likely" else tags)
     )
     if model.fields:
-        bars, of_fields = value_bars(model, choice), value_columns(model.field_numbers)
-        for own, row in zip(tagged, prediction.probabilities, strict=True):
+        bars = {it: value_bars(model, choice, it) for it in set(are_read)}
+        of_fields = value_columns(model.field_numbers)
+        for own, row, is_read in zip(tagged, prediction.probabilities, are_read, strict=True):
             best = (words[row[words].argmax()] for words in of_fields if len(words))
             own.fields = model.fields.choose(
-                ((model.words[it], float(str(row[it]))) for it in best), bars
+                ((model.words[it], float(str(row[it]))) for it in best), bars[is_read]
             )
     return tagged
 
 
-def value_bars(model: Model, choice: TagChoice) -> dict[str, float]:
+def word_bars(model: Model, choice: TagChoice, has_text: bool) -> np.ndarray:
+    """(n_words,): the least probability that a tag needs."""
+    bars = np.full(len(model.words), choice.min_probability, np.float32)
+    if choice.precision is None:
+        return bars
+    return np.maximum(bars, model.thresholds(choice.precision, has_text))
+
+
+def value_bars(model: Model, choice: TagChoice, has_text: bool) -> dict[str, float]:
     """What each word needs to be accepted as a field's value. With no precision, none can be."""
     if choice.precision is None:
         return {}
-    bars = np.maximum(model.thresholds(choice.precision), np.float32(choice.min_probability))
-    return dict(zip(model.words, bars, strict=True))
+    return dict(zip(model.words, word_bars(model, choice, has_text), strict=True))
 
 
-def choose_words(model: Model, prediction: Prediction, choice: TagChoice) -> Iterator[list[str]]:
+def choose_words(
+    model: Model, prediction: Prediction, choice: TagChoice, are_read: Sequence[bool]
+) -> Iterator[list[str]]:
     """Each image's words, best first, with those that they imply."""
     if not model.hierarchy.is_flat:
         raised, priors = model.hierarchy.raised(prediction.probabilities), model.vocabulary["prior"]
         prediction = Prediction(
             raised, distinctiveness(raised, np.array(priors.to_pylist()), model.settings)
         )
-    bars = np.full(len(model.words), choice.min_probability, np.float32)
-    if choice.precision is not None:
-        bars = np.maximum(bars, model.thresholds(choice.precision))
-    for probabilities, lifts in zip(*prediction, strict=True):
+    by_kind = {it: word_bars(model, choice, it) for it in set(are_read)}
+    for probabilities, lifts, bars in zip(
+        *prediction, map(by_kind.__getitem__, are_read), strict=True
+    ):
         merit = probabilities if choice.rank == "likely" else lifts
         order = np.argsort(-merit, kind="stable")
         ranked = map(model.words.__getitem__, order[probabilities[order] >= bars[order]])
@@ -123,7 +140,8 @@ def choose_words(model: Model, prediction: Prediction, choice: TagChoice) -> Ite
 
 def abstaining(model: Model, precision: float) -> list[str]:
     """The words that give no tags at this precision, for lack of evidence that they reach it."""
-    return [model.words[it] for it in np.flatnonzero(np.isinf(model.thresholds(precision)))]
+    bars = np.minimum(model.thresholds(precision), model.thresholds(precision, has_text=True))
+    return [model.words[it] for it in np.flatnonzero(np.isinf(bars))]
 
 
 def report_abstentions(model: Model, choice: TagChoice) -> None:

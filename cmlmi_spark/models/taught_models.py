@@ -9,6 +9,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -28,6 +29,7 @@ from cmlmi_spark.settings import Settings
 from cmlmi_spark.settings.sections import FeatureSettings, TrainingSettings
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.words.fields import Fields
+from cmlmi_spark.words.names import word_names
 from cmlmi_spark.words.spelling import word_key
 from cmlmi_spark.words.thesaurus import Thesaurus
 from cmlmi_spark.workspace.arrays import read_bundle, write_bundle
@@ -54,6 +56,7 @@ ENOUGH_ANSWERS = 15
 WORDS_A_TASK = 512
 
 Row = dict[str, Any]
+TextsOf = Callable[[Collection[str]], dict[str, str]]
 
 
 def empty_model(
@@ -62,6 +65,7 @@ def empty_model(
     settings: Settings,
     contents: Iterable[str],
     n_images: int | None = None,
+    texts_of: TextsOf = lambda contents: {},
 ) -> str:
     description = {
         "kind": "fused",
@@ -74,7 +78,7 @@ def empty_model(
         "training": settings.training.model_dump(mode="json"),
         "joint": None,
     }
-    basis = _new_basis(runner, workspace, description, contents, n_images)
+    basis = _new_basis(runner, workspace, description, contents, n_images, texts_of)
     return write_model(workspace, description | {"basis": basis}, [])
 
 
@@ -84,12 +88,13 @@ def with_basis(
     model: str,
     contents: Iterable[str],
     n_images: int | None = None,
+    texts_of: TextsOf = lambda contents: {},
 ) -> str:
     """Heads belong to the old basis, so only the jointly trained words are kept."""
     description, rows = read_model(workspace, model)
     trained = trained_rows(workspace, description)
     rows = [_untaught(*pair) for pair in zip(trained, rows, strict=False)]
-    basis = _new_basis(runner, workspace, description, contents, n_images)
+    basis = _new_basis(runner, workspace, description, contents, n_images, texts_of)
     return write_model(workspace, description | {"basis": basis}, rows)
 
 
@@ -100,7 +105,7 @@ def with_lessons(
     lessons: Sequence[Lesson],
     backlog: Callable[[], Sequence[str]] = tuple,
     thesaurus: Thesaurus | None = None,
-    texts_of: Callable[[Collection[str]], dict[str, str]] = lambda contents: {},
+    texts_of: TextsOf = lambda contents: {},
 ) -> str:
     """A trained word is corrected, and any other gets a start of its own too.
 
@@ -124,16 +129,19 @@ def with_lessons(
     )
     corrected: list[tuple[int, Lesson]] = []
     new: list[tuple[int, Lesson]] = []
+    if basis.settings.text_columns:
+        names = word_names(thesaurus, description["synonyms"], fields, [it.word for it in lessons])
+        lessons = [replace(it, names=own) for it, own in zip(lessons, names, strict=True)]
     for lesson in lessons:
         if not (own := numbers[word_key(thesaurus.word(lesson.word), keep_case)]):
             own.append(len(rows))
             rows.append({"word": lesson.word, "id": _first_id(lesson.word, keep_case)})
         for number in own:
             is_trained = number < len(trained) and trained[number]["examples"]
-            if not (is_trained or lesson.yes or basis.reads_text):
+            if not (is_trained or lesson.yes or basis.knows_names):
                 raise InputError(
                     f"No training image is known to show {lesson.word!r}: name one or more. "
-                    "Only --preset best can learn a word from its name alone."
+                    "To learn a word from its name alone takes --text-column or --preset best."
                 )
             said = {"examples": len(lesson.yes), "answers": len(lesson.yes) + len(lesson.no)}
             names = {key: rows[number][key] for key in ("word", "id")}
@@ -209,6 +217,7 @@ def _new_basis(
     description: Row,
     contents: Iterable[str],
     n_images: int | None,
+    texts_of: TextsOf,
 ) -> str | None:
     """`n_images` is the collection's, if `contents` are only its SAMPLE smallest."""
     features = FeatureSettings.model_validate(description["features"])
@@ -216,10 +225,12 @@ def _new_basis(
     distinct = set(map(str, contents))
     if not distinct or not any(view.level == 1 for view in vector_views(features)):
         return None
-    name, store = f"bases/{unique_name()}", feature_store(workspace, features)
+    name, sample = f"bases/{unique_name()}", heapq.nsmallest(SAMPLE, distinct)
+    pictures = feature_store(workspace, features)
+    store = StoreWithTexts(pictures.folder, pictures.stores, texts_of(sample))
     n_images = n_images or len(distinct)
     make = partial(make_basis, workspace.child(name), store, features, settings, n_images)
-    runner.map("Making the basis", make, [heapq.nsmallest(SAMPLE, distinct)])
+    runner.map("Making the basis", make, [sample])
     return name
 
 
@@ -229,8 +240,7 @@ def _learn(workspace: Folder, basis: FrozenBasis, store: StoreWithTexts, lesson:
         # Numba takes longer to import than most commands take to run.
         from cmlmi_spark.models.heads.new_words import learn_head
 
-        pictures = feature_store(workspace, basis.features)
-        write_bundle(workspace, head, learn_head(basis, pictures, lesson))
+        write_bundle(workspace, head, learn_head(basis, store, lesson))
     arrays = read_bundle(workspace, head)
     return {
         "head": head,

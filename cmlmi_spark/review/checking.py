@@ -211,7 +211,7 @@ class _Sample:
 
     def _raised(self) -> _Bars:
         """The words' own bars stay wherever their tags are likely to have the precision."""
-        own = [self.model.held_out_thresholds(it) for it in PRECISIONS]
+        own = [self.model.held_out_thresholds(it, has_text=True) for it in PRECISIONS]
         counts, given = np.zeros(N_BINS, int), np.zeros((len(own), N_BINS), int)
         for words, probabilities in self._tags():
             counts += count_by_bin(probabilities)

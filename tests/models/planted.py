@@ -105,7 +105,11 @@ def truth_of(pictures, words):
 
 
 def as_table(rows):
-    return pa.Table.from_pylist(rows, LABELS.append(pa.field("content", pa.string())))
+    schema = LABELS.append(pa.field("content", pa.string()))
+    has_text = any("text" in row for row in rows)
+    return pa.Table.from_pylist(
+        rows, schema.append(pa.field("text", "string")) if has_text else schema
+    )
 
 
 def settings_for(kind, **training):

@@ -170,6 +170,7 @@ class _Block:
     ) -> None:
         self.job, self.frequencies, self.pooled, self.words = job, frequencies, dict(pooled), words
         self.weights: dict[str, np.ndarray] = {}
+        self.skills: list[np.ndarray] = []
 
     def by_picture(self, sample: Sample) -> np.ndarray:
         by_stage = {stage: self.calibrate(stage, it) for stage, it in _stages(sample).items()}
@@ -203,6 +204,8 @@ class _Block:
         if not self.pooled[kind].has_skill:
             thresholds[:] = np.inf
         self.weights[f"{kind}thresholds"] = thresholds
+        self.skills.append(_skills(self.frequencies, pairs, probabilities, self.words))
+        self.weights["skills"] = np.tile(self.skills, (len(thresholds), 1, 1))
         return _cutoffs(self.frequencies, pairs, probabilities, self.words)
 
 
@@ -260,6 +263,22 @@ def _cutoffs(
         ranked, weights = probabilities[rows], pairs.weights[rows]
         cutoffs[place] = index_cutoff(ranked, weights, priors[block[place]], len(priors))
     return cutoffs
+
+
+def _skills(
+    frequencies: Frequencies, pairs: Pairs, probabilities: np.ndarray, block: range
+) -> np.ndarray:
+    """How far each word's average precision has come from chance towards 1, or NaN."""
+    skills = np.full(len(block), np.nan, np.float32)
+    for place, rows in _by_word(pairs, probabilities, block):
+        weights, hits = pairs.weights[rows], pairs.weights[rows] * pairs.is_tagged[rows]
+        if (
+            frequencies.counts[-1, block[place]] > 1
+            and 0 < (chance := hits.sum() / weights.sum()) < 1
+        ):
+            average = hits @ (hits.cumsum() / weights.cumsum()) / hits.sum()
+            skills[place] = (average - chance) / (1 - chance)
+    return skills
 
 
 def _note(count: int, n_images: int) -> str | None:

@@ -20,7 +20,7 @@ from cmlmi_spark.models.learning.example_shards import (
     subset,
 )
 from cmlmi_spark.models.learning.training_job import Job
-from cmlmi_spark.models.members.text import RIDGE
+from cmlmi_spark.models.members.text import FIRST
 from cmlmi_spark.models.scorer import Scorer, strongest_first
 from cmlmi_spark.models.shortlist import Shortlist
 from cmlmi_spark.runners.runner import Runner
@@ -68,7 +68,7 @@ class Sample(NamedTuple):
         return Sample(self.names[:count], pairs, min(count, self.n_rough))
 
     def of_pictures(self) -> "Sample":
-        return self.first_signals(self.names.index(RIDGE)) if RIDGE in self.names else self
+        return self.first_signals(self.names.index(FIRST)) if FIRST in self.names else self
 
     def arrays(self, prefix: str = "") -> dict[str, np.ndarray]:
         arrays = {"names": self.names, "n_rough": self.n_rough, **self.pairs._asdict()}

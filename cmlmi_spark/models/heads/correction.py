@@ -25,7 +25,7 @@ class Correction(NamedTuple):
     factor: np.ndarray
     """On the starting logit."""
     added: np.ndarray
-    """(SKETCH_BYTES + 1,): a linear score of the image's sketch."""
+    """(n_bytes + 1,): a linear score of the image's sketch."""
 
     def logits(self, images: Scored) -> np.ndarray:
         return self.factor * images.logits + linear_scores(self.added, images.sketches)
@@ -40,7 +40,7 @@ def fit_correction(
 ) -> tuple[Correction, np.ndarray]:
     """A logistic regression on top of the start. Also each answer's logit by a fit without it.
 
-    axes: (SKETCH_BYTES, n_axes), along each of which the start may be wrong by about one logit.
+    axes: (n_bytes, n_axes), along each of which the start may be wrong by about one logit.
 
     People volunteer yeses, or point out only mistakes, so answers of one kind say which images
     have the word and not how many. The expected count is then kept in each of the `unanswered`

@@ -1,5 +1,6 @@
 """The frozen basis: all that heads share. It is made without labels, and never changes."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +10,8 @@ from cmlmi_spark.errors import InputError
 from cmlmi_spark.features.extractors.siglip import embed_words
 from cmlmi_spark.features.patch_clusters import SHAPES
 from cmlmi_spark.features.registry import whole_views
+from cmlmi_spark.features.terms import folded, terms_of, weighed
+from cmlmi_spark.features.text import TEXT
 from cmlmi_spark.models.basis import Basis, joint_points, strongest
 from cmlmi_spark.models.heads.correction import linear_scores
 from cmlmi_spark.models.members.cascade import Cascade
@@ -77,9 +80,24 @@ class FrozenBasis:
     def reads_text(self) -> bool:
         return NAME_VIEW in self.sketch_views
 
+    @property
+    def knows_names(self) -> bool:
+        """Whether a word needs no example."""
+        return self.reads_text or bool(self.settings.text_columns)
+
     def sketch(self, features: Features) -> np.ndarray:
-        """(n_images, SKETCH_BYTES) of int8, all of one length: products measure likeness."""
-        return self.sketch_points(self.whole_points(features))
+        """(n_images, SKETCH_BYTES) of int8, all of one length: products measure likeness.
+
+        With text columns, as many bytes again follow for the text, and are zeros if there is none.
+        """
+        pictures = self.sketch_points(self.whole_points(features))
+        return self.with_texts(pictures, features.get(TEXT, [""] * len(pictures)))
+
+    def with_texts(self, pictures: np.ndarray, texts: Iterable[str]) -> np.ndarray:
+        if not self.settings.text_columns:
+            return pictures
+        terms = weighed(terms_of(texts), self.arrays["text.rarity"])
+        return np.hstack([pictures, _as_bytes(folded(terms, SKETCH_BYTES))])
 
     def points(self, view: View, values: np.ndarray) -> np.ndarray:
         return values if view == SHAPES else self.scales.points(view, values)
@@ -89,20 +107,18 @@ class FrozenBasis:
 
     def sketch_points(self, points: np.ndarray) -> np.ndarray:
         # In float32, the size of the batch could change which way a value is rounded.
-        projected = points.astype(np.float64) @ self.arrays["projection"]
-        projected *= SKETCH_LENGTH / (np.linalg.norm(projected, axis=1, keepdims=True) + 1e-12)
-        return projected.round().clip(-127, 127).astype(np.int8)
+        return _as_bytes(points.astype(np.float64) @ self.arrays["projection"])
 
     @cached_property
     def axes(self) -> np.ndarray:
-        """(SKETCH_BYTES, SKETCH_BYTES): sketches times these have a mean squared norm of 1.
+        """(n_bytes, n_bytes): sketches times these have a mean squared norm of 1.
 
         They stress what is rare in the collection. A training has seen much of what is common, so
         one more answer says little about that.
         """
         sketches = self.arrays["sketches"].astype(np.float64)
         variances, axes = np.linalg.eigh(sketches.T @ sketches / len(sketches))
-        shrinkage = (LEAST_SHRINKAGE + SKETCH_BYTES / len(sketches)) * variances.mean() + 1e-6
+        shrinkage = (LEAST_SHRINKAGE + len(axes) / len(sketches)) * variances.mean() + 1e-6
         gains = (variances + shrinkage) ** -WHITENING_POWER
         return axes * np.sqrt(gains / max(gains @ variances, 1e-6))
 
@@ -130,3 +146,8 @@ class FrozenBasis:
         ]
         direction = np.concatenate(blocks) @ self.arrays["projection"]
         return (direction / np.linalg.norm(direction)).astype(np.float32)
+
+
+def _as_bytes(points: np.ndarray) -> np.ndarray:
+    points *= SKETCH_LENGTH / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-12)
+    return points.round().clip(-127, 127).astype(np.int8)

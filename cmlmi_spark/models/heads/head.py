@@ -4,7 +4,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy
 
+from cmlmi_spark.features.terms import name_terms, terms_of
+from cmlmi_spark.features.text import TEXT
 from cmlmi_spark.models.basis import Basis, Batch
 from cmlmi_spark.models.boxes import RegionScores
 from cmlmi_spark.models.heads.correction import Correction, Scored, linear_scores
@@ -18,6 +21,8 @@ from cmlmi_spark.workspace.arrays import Arrays, ArraysInMemory, read_bundle
 from cmlmi_spark.workspace.feature_store import Features, View
 
 IMAGES_AT_ONCE = 256
+# A whole name in the text gives even odds to an image that has nothing else in its favour.
+NAMED = 7
 
 
 class Head:
@@ -88,8 +93,17 @@ class Head:
         batch = self._batch(subset(features, slice(image, image + 1)))
         return self.basis.cascade.locate(self._weights, batch, 0, np.zeros(1, np.intp))
 
+    def name_matches(self, terms: "scipy.sparse.csr_array") -> np.ndarray:
+        """(n_texts,): how much of the word's best name each text has."""
+        return best_match(terms, self._names) if self._names.shape[0] else np.zeros(terms.shape[0])
+
+    @cached_property
+    def _names(self) -> "scipy.sparse.csr_array":
+        return name_terms(self._gate["names"].tolist() if "names" in self._gate else [])
+
     def _start(self, features: Features, sketches: np.ndarray) -> np.ndarray:
-        weights, batch, signals = self._weights, self._batch(features), []
+        weights, batch = self._weights, self._batch(features)
+        signals = [np.zeros((len(batch), 0))]
         if "name" in weights:
             signals.append(batch.points(NAME_VIEW)[:, 0] @ weights["name"])
         if "sketch" in weights:
@@ -98,7 +112,8 @@ class Head:
             signals += ridge_signals(self.basis, weights, batch)
             signals += cascade_signals(self.basis, weights, batch).values()
         standard = standardised(np.column_stack(signals), weights["scales"])
-        return standard @ weights["slopes"][:-1] + weights["slopes"][-1]
+        named = name_logits(self.name_matches(terms_of(features[TEXT]))) if TEXT in features else 0
+        return standard @ weights["slopes"][:-1] + weights["slopes"][-1] + named
 
     def _batch(self, features: Features) -> Batch:
         return Batch(features, Basis(self._weights, self.basis.scales.gamma))
@@ -126,6 +141,16 @@ def cascade_signals(basis: FrozenBasis, weights: Arrays, batch: Batch) -> dict[s
     coarse = {name: signal.ravel() for name, signal in scores.items()}
     every_image = Shortlist(np.arange(len(batch)), np.zeros(len(batch), np.intp))
     return coarse | basis.cascade.refine(weights, batch, every_image, coarse)
+
+
+def best_match(terms: "scipy.sparse.csr_array", names: "scipy.sparse.csr_array") -> np.ndarray:
+    shared = np.unique(names.indices)
+    return (terms[:, shared] @ names[:, shared].toarray().T).max(axis=1)
+
+
+def name_logits(matches: np.ndarray) -> np.ndarray:
+    """A name counts nearly in full when only its ending differs, and hardly for a few letters."""
+    return NAMED * sigmoid(12 * (matches - 0.55)) * (matches > 0)
 
 
 def standardised(values: np.ndarray, scales: np.ndarray) -> np.ndarray:

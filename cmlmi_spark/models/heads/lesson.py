@@ -33,6 +33,8 @@ class Lesson:
     """Those of `yes` and `no` whose verdict the joint model has not learned."""
     digest: str = ""
     """Changes when the word's own verdicts do."""
+    names: Sequence[str] = ()
+    """What it may be called in a text."""
 
 
 class Said(IntEnum):

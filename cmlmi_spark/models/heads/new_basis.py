@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from cmlmi_spark.features.patch_clusters import SHAPES
+from cmlmi_spark.features.terms import rarities, terms_of
+from cmlmi_spark.features.text import TEXT
 from cmlmi_spark.models.heads.frozen_basis import SKETCH_BYTES, FrozenBasis
 from cmlmi_spark.models.learning.pool import choose_region_landmarks, fit_scaling
 from cmlmi_spark.models.learning.training_job import JobInMemory
@@ -36,6 +38,9 @@ def make_basis(
     basis = FrozenBasis(folder)
     basis.arrays["sample"] = np.array(sample, "S")
     _keep_background(basis, store, sample[:BACKGROUND])
+    if settings.text_columns:
+        terms = terms_of(store.fetch(sample, [TEXT])[TEXT])
+        basis.arrays["text.rarity"] = rarities(terms.sum(axis=0), len(sample))
     sketches = []
     for start in range(0, len(sample), PROJECTION_IMAGES):
         fetched = store.fetch(sample[start : start + PROJECTION_IMAGES], basis.sketch_views)
@@ -50,7 +55,8 @@ def make_basis(
 def _keep_background(basis: FrozenBasis, store: FeatureStore, contents: Sequence[str]) -> None:
     job = JobInMemory(basis.folder, store, basis.features, basis.settings, (), 0)
     finest = finest_regions(basis.cascade.views)
-    for view, values in store.fetch(contents, basis.views).items():
+    fetched = store.fetch(contents, basis.views)
+    for view, values in ((it, fetched[it]) for it in fetched if it != TEXT):
         if view != SHAPES:
             fit_scaling(basis.scales, view, values)
         points = basis.points(view, values)

@@ -8,6 +8,8 @@ import scipy
 
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.features.patch_clusters import SHAPES
+from cmlmi_spark.features.terms import name_terms, terms_of
+from cmlmi_spark.features.text import TEXT
 from cmlmi_spark.models.basis import Batch, joint_points
 from cmlmi_spark.models.calibration.thresholds import CUTOFF_RANGE, word_thresholds
 from cmlmi_spark.models.heads.correction import Scored, fit_correction, linear_scores
@@ -17,7 +19,13 @@ from cmlmi_spark.models.heads.frozen_basis import (
     SKETCH_LENGTH,
     FrozenBasis,
 )
-from cmlmi_spark.models.heads.head import cascade_signals, standardised
+from cmlmi_spark.models.heads.head import (
+    NAMED,
+    best_match,
+    cascade_signals,
+    name_logits,
+    standardised,
+)
 from cmlmi_spark.models.heads.lesson import HARDEST_DENIED, Chosen, Lesson, Said, choose_images
 from cmlmi_spark.models.learning.example_shards import subset
 from cmlmi_spark.models.learning.examples import REJECTED, TAGGED, Examples
@@ -38,7 +46,9 @@ SHARE_OF_KERNEL, EVEN_NEGATIVES = 0.75, 200
 SLOPE, OFFSET = 2.0, -7.0
 USUAL_APTNESS, EVEN_EXAMPLES = 2.0, 3
 # The start has learned from the answers too, so little is left to correct.
-AXES = 0.6 * np.eye(SKETCH_BYTES) / SKETCH_LENGTH
+AXIS = 0.6 / SKETCH_LENGTH
+# About the cosine between a name and a title that has it.
+NAME_IN_TITLE = 0.3
 # An image that nobody judged, against one that a person refused.
 BACKGROUND_WEIGHT = 0.07
 SUSPECT_DEVIATIONS = 3.0
@@ -76,12 +86,16 @@ def learn_head(basis: FrozenBasis, store: FeatureStore, lesson: Lesson) -> Named
     if lesson.yes and lesson.denied:
         chosen = choose_images(lesson, basis.background, _hardest(basis, store, lesson, chosen))
     points, is_yes = _points(basis, store, chosen, basis.views), chosen.is_yes
-    sketches, is_unjudged = _sketches(basis, points), chosen.said == Said.NOTHING
+    texts = store.fetch(chosen.contents, [TEXT])[TEXT] if lesson.names else ()
+    sketches = basis.with_texts(_sketches(basis, points), texts)
+    is_unjudged, named = chosen.said == Said.NOTHING, np.zeros(len(is_yes))
+    if lesson.names:
+        named = name_logits(best_match(terms_of(texts), name_terms(lesson.names)))
     rough, fine = _by_name(basis, lesson.word, points, sketches)
 
     trusted = np.ones(len(is_yes))
     if lesson.yes:
-        trusted = _trust_in_silence(chosen, sketches, rough)
+        trusted = _trust_in_silence(chosen, sketches, rough, named)
         importance = trusted * np.where(is_unjudged, BACKGROUND_WEIGHT, 1)
         of_sketches = _fit_sketches(sketches, is_yes, importance)
         rough, fine = rough.joined(of_sketches), fine.joined(of_sketches)
@@ -92,10 +106,12 @@ def learn_head(basis: FrozenBasis, store: FeatureStore, lesson: Lesson) -> Named
     start = _mix(fine.held_out, chosen, trusted, shares)
 
     answered, others = (
-        Scored(sketches[it], start.logits[it]) for it in (~is_unjudged, is_unjudged)
+        Scored(sketches[it], (start.logits + named)[it]) for it in (~is_unjudged, is_unjudged)
     )
     evidence = is_yes[~is_unjudged], chosen.weights[~is_unjudged]
-    correction, held_out = fit_correction(answered, *evidence, AXES, [others])
+    correction, held_out = fit_correction(
+        answered, *evidence, AXIS * np.eye(sketches.shape[1]), [others]
+    )
     probabilities = np.empty(len(is_yes))
     probabilities[is_unjudged] = sigmoid(correction.logits(others))
     probabilities[~is_unjudged] = sigmoid(held_out)
@@ -103,7 +119,9 @@ def learn_head(basis: FrozenBasis, store: FeatureStore, lesson: Lesson) -> Named
     population = chosen.population(basis.n_images)
     expected = np.where(is_unjudged, probabilities, is_yes)
     prior = np.average(expected, weights=population).clip(1e-6, 0.99)
-    gate = correction._asdict() | _gate(basis, rough, _mix(rough.held_out, chosen, trusted), prior)
+    gate = correction._asdict() | _gate(
+        basis, rough, _mix(rough.held_out, chosen, trusted), prior, lesson.names
+    )
     # Answers of one kind were picked out, and so are no evidence of a precision.
     is_evidence = ~is_unjudged & (min(is_yes.sum(), (~evidence[0]).sum()) >= LEAST_OF_EACH)
     outcomes = np.where(is_evidence, is_yes, np.nan)
@@ -127,7 +145,7 @@ def _mix(
     """
     is_usual = ~chosen.is_yes & (trusted > 0.5) & (np.arange(len(trusted)) < len(chosen.background))
     is_usual = is_usual if is_usual.any() else ~chosen.is_yes
-    values = np.column_stack(list(held_out.values()))
+    values = np.reshape(list(held_out.values()), (-1, len(trusted))).T
     scales = np.array([values[is_usual].mean(axis=0), values[is_usual].std(axis=0) + 1e-6])
     standard = standardised(values, scales)
     examples = standard[chosen.is_yes & (chosen.is_yes.sum() >= LEAST_HELD_OUT)]
@@ -135,18 +153,25 @@ def _mix(
         len(examples) + EVEN_EXAMPLES
     )
     slopes = np.array([shares.get(it, 0) for it in held_out]) * aptness.clip(min=0.1) ** 2
-    slopes *= SLOPE / max((standard[is_usual] @ slopes).std(), slopes.sum() / 2)
+    slopes *= SLOPE / max((standard[is_usual] @ slopes).std(), slopes.sum() / 2, 1e-9)
     return Start(scales, np.append(slopes, OFFSET), standard @ slopes + OFFSET)
 
 
-def _gate(basis: FrozenBasis, rough: Fit, start: Start, prior: float) -> Named:
+def _gate(
+    basis: FrozenBasis, rough: Fit, start: Start, prior: float, names: Sequence[str]
+) -> Named:
     """A linear score of sketches, and the bar that lets a few times the likely images through."""
     gains = start.slopes[:-1] / start.scales[1]
-    weights = gains @ np.array(list(rough.weights.values()))
+    weights = np.zeros(basis.arrays["sketches"].shape[1] + 1)
+    for gain, own in zip(gains, rough.weights.values(), strict=True):
+        weights[: len(own)] += gain * own
+    if names:
+        of_names = basis.with_texts(np.zeros((len(names), SKETCH_BYTES)), names).sum(axis=0)
+        weights[:-1] += of_names * NAMED / NAME_IN_TITLE / SKETCH_LENGTH**2
     weights[-1] += start.slopes[-1] - gains @ start.scales[0]
     bar = np.array(basis.bar(weights, prior))
     cutoff = np.clip(sigmoid(bar), *CUTOFF_RANGE).astype(np.float32)
-    return {"weights": weights, "bar": bar, "cutoff": cutoff}
+    return {"weights": weights, "bar": bar, "cutoff": cutoff, "names": np.array(names, str)}
 
 
 def _expected_precision(
@@ -165,8 +190,10 @@ def _points(
     """As precise as a head stores them, so that it scores as it was fitted."""
     own = chosen.contents[len(chosen.background) :]
     blocks = {view: [basis.arrays[f"{view}.background"][chosen.background]] for view in views}
-    for view, values in store.fetch(own, views).items() if own else ():
-        blocks[view].append(basis.points(view, values).astype("f2" if view.level == 1 else "f4"))
+    fetched = store.fetch(own, views) if own else {}
+    for view in views if own else ():
+        points = basis.points(view, fetched[view])
+        blocks[view].append(points.astype("f2" if view.level == 1 else "f4"))
     return {view: np.concatenate(blocks[view], dtype=np.float32) for view in views}
 
 
@@ -178,7 +205,7 @@ def _hardest(basis: FrozenBasis, store: FeatureStore, lesson: Lesson, chosen: Ch
     sketches = _sketches(basis, _points(basis, store, chosen, basis.sketch_views))
     direction = _fit_sketches(sketches, chosen.is_yes, np.ones(len(sketches))).weights["sketch"]
     rows = np.flatnonzero(np.isin(basis.sample, lesson.denied))
-    scores = linear_scores(direction, basis.arrays["sketches"][rows])
+    scores = linear_scores(direction, basis.arrays["sketches"][rows, :SKETCH_BYTES])
     return [basis.sample[row] for row in rows[np.argsort(-scores, kind="stable")[:HARDEST_DENIED]]]
 
 
@@ -191,12 +218,14 @@ def _by_name(
     weights = basis.text_weights(word)
     direction = np.append(basis.on_sketches(weights), 0)
     return (
-        Fit({"name": direction}, {"name": linear_scores(direction, sketches)}),
+        Fit({"name": direction}, {"name": linear_scores(direction, sketches[:, :SKETCH_BYTES])}),
         Fit({"name": weights}, {"name": points[NAME_VIEW][:, 0] @ weights}),
     )
 
 
-def _trust_in_silence(chosen: Chosen, sketches: np.ndarray, by_name: Fit) -> np.ndarray:
+def _trust_in_silence(
+    chosen: Chosen, sketches: np.ndarray, by_name: Fit, named: np.ndarray
+) -> np.ndarray:
     """For each image that nobody judged, how likely it is to lack the word; 1 for the others.
 
     Without this, every untagged tomato would count against a variety of tomato.
@@ -209,7 +238,8 @@ def _trust_in_silence(chosen: Chosen, sketches: np.ndarray, by_name: Fit) -> np.
     low, middle = np.quantile(scores[~chosen.is_yes], [0.16, 0.5])
     trusted = 1.0 - (is_unjudged & (scores > middle + SUSPECT_DEVIATIONS * (middle - low)))
     fit = by_name.joined(_fit_sketches(sketches, chosen.is_yes, importance * trusted))
-    return (1 - is_unjudged * sigmoid(_mix(fit.held_out, chosen, trusted).logits)).clip(min=1e-6)
+    logits = _mix(fit.held_out, chosen, trusted).logits + named
+    return (1 - is_unjudged * sigmoid(logits)).clip(min=1e-6)
 
 
 def _fit_sketches(sketches: np.ndarray, is_yes: np.ndarray, importance: np.ndarray) -> Fit:

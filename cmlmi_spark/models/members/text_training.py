@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import scipy
 
-from cmlmi_spark.features.terms import N_TERMS, name_terms, row_of_each, terms_of, weighed
+from cmlmi_spark.features.terms import N_TERMS, name_terms, rarities, row_of_each, terms_of, weighed
 from cmlmi_spark.models.basis import Basis, joint_points
 from cmlmi_spark.models.learning.examples import TAGGED
 from cmlmi_spark.models.learning.training_job import Job
@@ -55,8 +55,7 @@ def train_text(job: Job, runner: Runner, views: list[View]) -> None:
     shares = [starts[it::MOST_COUNTING_TASKS] for it in range(MOST_COUNTING_TASKS)[: len(starts)]]
     counts = runner.reduce("Counting the terms", partial(_count, job), operator.add, shares)
     job.arrays("terms").set_sparse("counts", counts)
-    rarity = np.sqrt(1 + np.log((1 + len(job.examples)) / (1 + counts.sum(axis=0))))
-    job.basis.arrays["text.rarity"] = rarity.astype(np.float16)
+    job.basis.arrays["text.rarity"] = rarities(counts.sum(axis=0), len(job.examples))
 
     runs = range(0, job.n_learned, WORDS_A_TASK)
     tasks = [partial(_fit_ridge, job, views), *(partial(_profile, job, it) for it in runs)]

@@ -2,16 +2,17 @@
 const table = document.querySelector("#words");
 const headers = [...table.tHead.rows[0].cells];
 const alphabet = new Intl.Collator(undefined, { numeric: true });
+const isNamed = (column) => column === 0 || column === headers.length - 1;
 
 function comparison(column, sign) {
   const text = (row) => row.cells[column].textContent;
-  if (column === 0) return (a, b) => sign * alphabet.compare(text(a), text(b));
+  if (isNamed(column)) return (a, b) => sign * alphabet.compare(text(a), text(b));
   return (a, b) => isNaN(text(a)) - isNaN(text(b)) || sign * (text(a) - text(b)) || 0;
 }
 
 headers.forEach((header, column) => {
   header.addEventListener("click", () => {
-    const ascends = header.ariaSort ? header.ariaSort === "descending" : column === 0;
+    const ascends = header.ariaSort ? header.ariaSort === "descending" : isNamed(column);
     for (const other of headers) other.ariaSort = null;
     header.ariaSort = ascends ? "ascending" : "descending";
     const body = table.tBodies[0];
