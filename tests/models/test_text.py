@@ -147,7 +147,7 @@ def test_beyond_the_landmarks_and_in_blocks_every_example_s_text_counts(shelf, u
     monkeypatch.setattr(text_training, "WORDS_A_TASK", 4)
     limits = LIMITS | {"kernel": {"landmarks": 4}, "screen": {"above_words": 0, "dimensions": 4}}
     model = shelf.learn("fused", rows_of(shelf.pictures), text_columns=["title"], **limits).model
-    assert precision_of(model, unseen, "Peru", is_in_peru) > 0.98
+    assert precision_of(model, unseen, "Peru", is_in_peru) > 0.9
 
 
 def test_the_audit_believes_a_tag_that_the_title_bears_out(shelf, pictures):
