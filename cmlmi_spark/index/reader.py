@@ -33,7 +33,7 @@ from cmlmi_spark.words.hierarchy import Hierarchy
 from cmlmi_spark.words.thesaurus import Thesaurus
 from cmlmi_spark.words.vocabulary import Vocabulary
 from cmlmi_spark.workspace.records import Records
-from cmlmi_spark.workspace.tables import as_arrow, as_indices, as_numpy
+from cmlmi_spark.workspace.tables import as_indices, as_numpy
 from cmlmi_spark.workspace.versions import Version, Workspace
 
 if TYPE_CHECKING:
@@ -311,9 +311,8 @@ class Index:
     def contents(self, names: Collection[str]) -> dict[str, str]:
         """Of those that are in the index."""
         files = np.array(list(self.file_numbers(list(names)).values()), np.int64)
-        return dict(
-            zip(*self._files.take(files, ["image", "content"]).to_pydict().values(), strict=True)
-        )
+        rows = self._files.take(files, ["image", "content"]).to_pylist()
+        return {it["image"]: it["content"] for it in rows}
 
     def image(self, name: str) -> IndexedImage | None:
         """None for any name that is not in the index."""
@@ -348,9 +347,8 @@ class Index:
         files = files.sort_by("image")
         scores = self._scores_of(part, files)
         for start in range(0, files.num_rows, batch_size):
-            yield self._images(
-                *(it.slice(start, batch_size) for it in (files, scores)), without=without
-            )
+            batch = slice(start, start + batch_size)
+            yield self._images(files[batch], scores[batch], without)
 
     def count_tags(self, files: np.ndarray, min_probability: float) -> np.ndarray:
         """(n_words,): on how many of these files the model finds each word that likely."""
@@ -439,16 +437,12 @@ class Index:
         """The same for many words, a file at a time: word numbers, entries and probabilities."""
         trained = [it for it in words if it not in self.vocabulary.heads]
         for part in range(self.n_parts) if parts is None else parts:
-            first, joint, overlays = (
-                self._first_entry[part],
-                self._postings[part],
-                self.overlays[part],
-            )
-            taught = [(it.postings, [*set(it.words).intersection(words)]) for it in overlays.in_use]
-            for postings, own in [(joint, trained), *taught]:
+            overlays = self.overlays[part].in_use
+            taught = [(it.postings, [*set(it.words).intersection(words)]) for it in overlays]
+            for postings, own in [(self._postings[part], trained), *taught]:
                 if own:
                     numbers, rows, values = postings.with_keys(own, ["row", "probability"])
-                    yield [numbers, first + rows, values]
+                    yield [numbers, self._first_entry[part] + rows, values]
 
     def judged(self, word: str) -> Judged:
         """What people have said of the word, or implied by what they said of others."""
@@ -466,12 +460,8 @@ class Index:
         files = files[np.argsort(-scores[files])] if count else files[:0]
         if np.diff(scores[files]).all():
             return files
-        keys = pa.Table.from_arrays(
-            [as_arrow(scores[files]), self._names_of(files)], ["score", "name"]
-        )
-        return files[
-            as_numpy(pc.sort_indices(keys, [("score", "descending"), ("name", "ascending")]))
-        ]
+        by_name = files[as_numpy(pc.sort_indices(self._names_of(files)))]
+        return by_name[np.argsort(-scores[by_name], kind="stable")]
 
     def _names_of(self, files: np.ndarray) -> pa.Array:
         if len(files) > MOST_NAMES_TAKEN or "_names" in vars(self):

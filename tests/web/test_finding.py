@@ -11,7 +11,7 @@ from tests.web.visitor import Visitor
 TITLE = '<script>alert("x")</script> & cat'
 
 
-def test_pages_show_the_record_and_its_evidence_as_text(classroom, monkeypatch):
+def test_pages_show_the_record_and_its_evidence_as_text(classroom, no_learning, monkeypatch):
     room = classroom("trained")
     cell = TITLE.replace('"', '""')
     rows = (f'{it.image},<i>{n},"{cell}",{1900 + n}\n' for n, it in enumerate(room.scenes))
@@ -39,7 +39,7 @@ def test_the_page_of_duplicates_waits_for_its_groups(classroom, monkeypatch):
     room = classroom("wordless")
     shutil.copy(room.images / room.scenes[0].image, room.images / "z.jpg")
     room.reindex()
-    visitor = Visitor(room.workspace)
+    visitor = Visitor(room.workspace, edit=False)
     with monkeypatch.context() as slow:
         slow.setattr(duplicates, "wait", lambda *_: SimpleNamespace(done=()))
         assert "Refresh" in visitor.get("/duplicates").headers

@@ -67,7 +67,7 @@ def command(
       cmlmi search 'tiger title:Bengal date:1900..1910 folder:box2' -w workspace
       cmlmi search tiger --like zoo/0001.jpg -w workspace
     """
-    from cmlmi_spark.cli.output import print_csv, print_json
+    from cmlmi_spark.cli.output import print_rows
     from cmlmi_spark.jobs.searching import search
 
     is_by_likeness = bool(like) or text is not None
@@ -78,11 +78,8 @@ def command(
     most = None if limit == "all" else int(limit)
     filters = min_probability, untagged, people
     results = search(workspace, " ".join(query), like, text, most, *filters, _runner)
-    if output_format == "jsonl":
-        for hit in results.hits:
-            print_json(hit._asdict())
-    elif output_format == "csv":
-        print_csv(["image", "score", "id"], results.hits)
+    if output_format != "table":
+        print_rows(output_format, ["image", "score", "id"], results.hits)
     elif results.hits:
         _print_table(results, marks_likely=not is_by_likeness)
     if not results.total:
