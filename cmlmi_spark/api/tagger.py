@@ -12,7 +12,7 @@ from cmlmi_spark.errors import InputError
 from cmlmi_spark.images.decoding import UnreadableImage
 from cmlmi_spark.models.annotation import Subject, tag_each, tagging_model
 from cmlmi_spark.models.model import Model
-from cmlmi_spark.models.tagging import Rank, Tag, TagChoice, Top, report_abstentions, tag_choice
+from cmlmi_spark.models.tagging import Rank, TagChoice, Tags, Top, report_abstentions, tag_choice
 from cmlmi_spark.progress import log
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.workspace.versions import Workspace
@@ -42,7 +42,7 @@ class Tagger:
         min_probability: float = 0.0,
         precision: float | None = None,
         rank: Rank = "likely",
-    ) -> list[Tag]:
+    ) -> Tags:
         """The tags of a path, a file's bytes or a PIL image, best first.
 
         record: what the catalogue says of it, by column. A model that learned from text reads it.
@@ -65,7 +65,7 @@ class Tagger:
         min_probability: float = 0.0,
         precision: float | None = None,
         rank: Rank = "likely",
-    ) -> Iterator[list[Tag] | None]:
+    ) -> Iterator[Tags | None]:
         """As `tag`, in order, and many on all cores. One that cannot be read gives None."""
         if isinstance(images, str | bytes | bytearray) or not isinstance(images, Iterable):
             raise InputError("tag_many takes several images, such as a list: use tag for one.")
@@ -96,7 +96,7 @@ def tag_sources(
     choice: TagChoice,
     texts: Iterable[str] | None = None,
     most_cores: int | None = 1,
-) -> Iterator[list[Tag] | None]:
+) -> Iterator[Tags | None]:
     """None for a source that is None, and with a warning for one that cannot be read."""
 
     def subjects() -> Iterator[Subject]:
@@ -114,7 +114,7 @@ def tag_sources(
         yield None if isinstance(tags, UnreadableImage) else tags
 
 
-def tag_source(model: Model, source: Source, choice: TagChoice, text: str = "") -> list[Tag]:
+def tag_source(model: Model, source: Source, choice: TagChoice, text: str = "") -> Tags:
     """Raises InputError if it cannot be read."""
     [(shown, tags, _)] = tag_each(model, [_subject(model, source, text)], choice)
     if isinstance(tags, UnreadableImage):
