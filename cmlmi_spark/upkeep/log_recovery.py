@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,6 +19,7 @@ from cmlmi_spark.verdicts.rules import PAIR
 from cmlmi_spark.verdicts.standing import Verdicts
 from cmlmi_spark.workspace.catalogue import FILE
 from cmlmi_spark.workspace.file_checks import damage_among
+from cmlmi_spark.workspace.restoring import take_up
 from cmlmi_spark.workspace.sql import Database
 from cmlmi_spark.workspace.tables import no_rows, read_table
 from cmlmi_spark.workspace.versions import KEPT, Workspace
@@ -36,15 +36,8 @@ def repair_log(workspace: Workspace, damaged: Sequence[str]) -> list[str]:
             for name in kept:
                 if folder.exists(name) and damage_among(folder, [name], thorough=True):
                     folder.delete(name)
-            is_later = workspace.curated_number() > workspace.latest_number()
-            take_up(workspace, workspace.curated() if is_later else {})
+            take_up(workspace, workspace.latest(), {})
         return _salvage(workspace, sorted(lost)) if lost else []
-
-
-def take_up(workspace: Workspace, curated: dict[str, Any]) -> None:
-    """Publish what `verdicts/` knows of a commit that is lost."""
-    number = max(workspace.latest_number(), workspace.curated_number()) + 1
-    workspace.commit(replace(workspace.latest(), **curated), number, "repair", {})
 
 
 def _mend(journal: Journal, damaged: set[str]) -> set[str]:

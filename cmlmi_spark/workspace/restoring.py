@@ -94,6 +94,14 @@ def _answers(version: Version) -> tuple[object, ...]:
     return version.model, indexed, imports, version.thesaurus, version.renames
 
 
+def take_up(workspace: Workspace, sound: Version, summary: dict[str, Any]) -> None:
+    """Publish a version again, with what `verdicts/` knows of later commits that are lost."""
+    known = workspace.curated_number()
+    state = replace(sound, **workspace.curated()) if known > sound.number else sound
+    # Under a new number, since exports may have passed the lost one on.
+    workspace.commit(state, max(workspace.latest_number(), known) + 1, "repair", summary)
+
+
 def drop_damaged_commits(workspace: Workspace) -> list[str]:
     """If the latest is one, the last readable version is published again. Says what is lost."""
     latest, sound, damaged = workspace.latest_number(), Version(), []
@@ -109,9 +117,8 @@ def drop_damaged_commits(workspace: Workspace) -> list[str]:
         if number != latest
     ]
     if latest in damaged:
-        # Under a new number, since exports may have passed the lost one on.
         summary = {"restored": sound.number} if sound.number else {}
-        workspace.commit(sound, latest + 1, "repair", summary)
+        take_up(workspace, sound, summary)
         lost.append(
             f"{commit_name(latest)} cannot be rebuilt. "
             + (

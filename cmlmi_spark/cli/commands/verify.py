@@ -67,19 +67,14 @@ def _repair(
     workspace: "options.Workspace", found: "Findings", thorough: bool, given: dict[str, Any]
 ) -> tuple["Findings", list[str]]:
     """The damage that was worked on, and what is lost."""
-    from cmlmi_spark.upkeep.log_recovery import repair_log, take_up
+    from cmlmi_spark.upkeep.log_recovery import repair_log
     from cmlmi_spark.upkeep.needed_files import Role
     from cmlmi_spark.upkeep.verification import REPAIR, verify
     from cmlmi_spark.workspace.restoring import drop_damaged_commits
-    from cmlmi_spark.workspace.versions import commit_name
 
     lost, first = [], found
     if found.of(Role.COMMIT):
-        last = max((it for it in workspace.numbers() if found.is_sound(commit_name(it))), default=0)
-        curated = workspace.curated() if workspace.curated_number() > last else None
         lost = drop_damaged_commits(workspace)
-        if curated:
-            take_up(workspace, curated)
         found = verify(workspace, thorough)
     if damaged := found.of(Role.VERDICTS):
         lost += repair_log(workspace, [it.name for it in damaged])
