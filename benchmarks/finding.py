@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -60,7 +61,7 @@ def groups_in(location: Path) -> list[list[str]]:
 
 def measure_copies(folder: Path, presets: list[str], n_images: int) -> bool:
     """A fifth of the images get a copy."""
-    rows = []
+    rows: list[list[Any]] = []
     for name in ("archive", "shop"):
         images, random = folder / f"copies-{name}-{n_images}", np.random.default_rng(1)
         sources = sorted((data_folder() / name / "images").iterdir())
@@ -119,7 +120,7 @@ def measure_filters(folder: Path) -> bool:
         write_synthetic_index(workspace)
     if not workspace.current().records:
         add_records(workspace)
-    rows = [
+    rows: list[list[Any]] = [
         [it, *np.median([cost_of("search", it, "-w", location) for _ in range(3)], axis=0)]
         for it in QUERIES
     ]
@@ -151,12 +152,12 @@ def plant_features(workspace: Workspace, n_shards: int) -> None:
     workspace.publish(Version(), "extract", {}, extraction=extraction, catalogue=catalogue)
 
 
-def measure_million(folder: Path) -> bool:
-    """The command is not told that copies lie side by side."""
-    workspace, n_shards = Workspace.at(str(location := folder / "million")), 10**6 // SHARD + 1
+def measure_million(folder: Path, n_images: int) -> bool:
+    location, n_shards = folder / f"features-{n_images}", -(-n_images // SHARD)
+    workspace = Workspace.at(str(location))
     if not workspace.latest().catalogue:
         plant_features(workspace, n_shards)
-    command = [*CMLMI, "duplicates", "-w", location, "--format", "jsonl"]
+    command = [*CMLMI, "duplicates", "-w", str(location), "--format", "jsonl"]
     with tempfile.TemporaryFile("w+") as printed:
         start, process = time.monotonic(), subprocess.Popen(command, stdout=printed)
         used, seconds = os.wait4(process.pid, 0)[2], time.monotonic() - start
@@ -174,11 +175,12 @@ if __name__ == "__main__":
     options.add_argument("parts", nargs="*", default=["copies", "filters", "million"])
     options.add_argument("--presets", nargs="+", default=["classic", "deep"])
     options.add_argument("--images", type=int, default=1000, help="of each set, for `copies`")
+    options.add_argument("--planted", type=int, default=10**6, help="images, for `million`")
     asked = options.parse_args()
     parts = {
         "copies": lambda: measure_copies(asked.folder, asked.presets, asked.images),
         "filters": lambda: measure_filters(asked.folder),
-        "million": lambda: measure_million(asked.folder),
+        "million": lambda: measure_million(asked.folder, asked.planted),
     }
     met = [parts[it]() for it in asked.parts]
     sys.exit(not all(met))

@@ -238,7 +238,7 @@ class Index:
         those that people made certain by the model's score.
         """
         vocabulary = self.full_vocabulary if unlearned or people else self.searchable
-        predicted, wanted, warnings, scores = None, [], [], np.ones(self.size)
+        predicted, wanted, warnings, scores = None, [], list[str](), np.ones(self.size)
         if query.strip() or not like:
             parsed, keeps = parse(query, vocabulary, self.columns), cache(self._keeps)
             wanted = sorted(wanted_words(parsed.query))
