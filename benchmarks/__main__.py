@@ -19,7 +19,7 @@ BENCHMARKS = (
         "ablation",
     ),
     *("shortlist", "scale", "index", "teaching", "live", "verdicts", "inputs", "limits"),
-    *("nights", "upkeep", "gallery", "thesaurus", "versus", "networks", "finding"),
+    *("nights", "upkeep", "gallery", "thesaurus", "versus", "networks", "finding", "text"),
 )
 
 if __name__ == "__main__":
