@@ -205,7 +205,7 @@ training_options = together(
         "--vocabulary",
         type=click.Path(exists=True, dir_okay=False),
         metavar="FILE",
-        help="Words, one a line, to tag even if they have no example. Needs --preset best.",
+        help="Words, one a line, to tag with no example. Needs --text-column or --preset best.",
     ),
     click.option("--seed", type=int, metavar="N", help="Decides the folds and the samples."),
     field,

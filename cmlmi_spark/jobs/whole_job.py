@@ -63,7 +63,9 @@ def run_without_labels(
     """Any words are kept, and those of `vocabulary` are taught by name."""
     check_collection(images, workspace, allow_deletions)
     if vocabulary and not can_tag_by_name(settings):
-        raise InputError("With no --labels, the words of --vocabulary need --preset best.")
+        raise InputError(
+            "With no --labels, the words of --vocabulary need --text-column or --preset best."
+        )
     settings = settings.model_copy(update={"features": pinned(settings.features)})
     with workspace.running("run"):
         _check_inputs(runner, workspace, Folder.at(images), None, settings, vocabulary)

@@ -3,12 +3,14 @@
 import shutil
 from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy
 
 from cmlmi_spark.storage import Folder
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array, sparray
 
 SPARSE_PARTS = "values", "columns", "starts", "shape"
 
@@ -39,13 +41,15 @@ class Arrays:
         for name, array in arrays.items():
             self[name] = array
 
-    def sparse(self, name: str) -> "scipy.sparse.csr_array":
+    def sparse(self, name: str) -> "csr_array":
         if name not in self._mapped:
+            from scipy.sparse import csr_array
+
             *parts, shape = (self[f"{name}.{part}"] for part in SPARSE_PARTS)
-            self._mapped[name] = scipy.sparse.csr_array(tuple(parts), shape=tuple(shape))
+            self._mapped[name] = csr_array(tuple(parts), shape=tuple(shape))
         return self._mapped[name]
 
-    def set_sparse(self, name: str, matrix: "scipy.sparse.sparray") -> None:
+    def set_sparse(self, name: str, matrix: "sparray") -> None:
         rows = matrix.tocsr()
         parts = rows.data, rows.indices.astype("i4"), rows.indptr.astype("i4"), np.array(rows.shape)
         self.update({f"{name}.{part}": it for part, it in zip(SPARSE_PARTS, parts, strict=True)})

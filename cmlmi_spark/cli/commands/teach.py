@@ -34,7 +34,7 @@ def command(
     """Record examples of a word, learn it from all its verdicts, and tag the collection with it.
 
     An IMAGE is a name in the collection, or a file or folder inside or outside it. No other word
-    changes. Under --preset best, a word needs no example.
+    changes. With text columns or under --preset best, a word needs no example.
 
     \b
     Examples:
