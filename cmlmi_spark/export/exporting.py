@@ -60,13 +60,13 @@ class Upserts:
         chooser, choice = cache(partial(Chooser, self.index, self.selection)), self.selection.choice
         left_out = self.selection.left_out or ()
         for images in self.index.read_part(self.part, IMAGES_A_BATCH, self.only, left_out):
-            chosen = [chooser(it.has_text).choose(it) for it in images]
-            outcome.counts["incomplete"] += sum(
-                chooser(it.has_text).may_lack_tags(it, own)
-                for it, own in zip(images, chosen, strict=True)
-            )
-            outcome.counts["read"] += len(chosen)
-            chosen = [it for it in chosen if self.keeps_empty or it.predicted or it.tags]
+            chosen: list[IndexedImage] = []
+            for image in images:
+                own = chooser(image.has_text).choose(image)
+                outcome.counts["incomplete"] += chooser(image.has_text).may_lack_tags(image, own)
+                if self.keeps_empty or not own.is_empty:
+                    chosen.append(own)
+            outcome.counts["read"] += len(images)
             outcome.counts["upserts"] += len(chosen)
             if not choice.min_probability and choice.precision is None:
                 outcome.counts.update(

@@ -25,6 +25,10 @@ class ChosenImage(IndexedImage):
     values: dict[str, Value] = field(default_factory=dict)
     """They are chosen among all that the index holds, since `--top` may leave one out."""
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.predicted or self.tags or any(it.accepted for it in self.values.values()))
+
 
 def values_of(index: Index, image: IndexedImage) -> dict[str, Value]:
     if isinstance(image, ChosenImage):

@@ -1,6 +1,7 @@
 """`annotate`'s choice of words, made among those that the index kept."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
@@ -45,7 +46,7 @@ class Chooser:
         self._at_risk = {word: it for word, it in at_risk.items() if word not in self._taught}
         self._taught_at_risk = {word: it for word, it in at_risk.items() if word in self._taught}
 
-    def choose(self, image: IndexedImage) -> IndexedImage:
+    def choose(self, image: IndexedImage) -> ChosenImage:
         """People's tags gain the words that they imply, as the predicted ones do."""
         people, known = self._peoples(image)
         learned = (it for it in image.predicted if it.word in self._bars and it.word not in known)
@@ -58,8 +59,8 @@ class Chooser:
             chosen = self._hierarchy.likeliest_first(chosen)
         rejected = [word for word in image.rejected if word not in self._left_out]
         values = self._fields.choose(self._values(image, known), self._value_bars, people)
-        changes = {"predicted": chosen, "tags": people, "rejected": rejected, "values": values}
-        return ChosenImage(**vars(image) | changes)
+        whole = ChosenImage(**vars(image), values=values)
+        return replace(whole, predicted=chosen, tags=people, rejected=rejected)
 
     def _values(self, image: IndexedImage, known: set[str]) -> Iterator[tuple[str, float]]:
         """Where a value is left out, an unlikely one must not stand in for it."""
