@@ -285,6 +285,7 @@ components:
         word: *text
         probability: *share
         uri: *optional
+        text: {<<: *texts, description: The words of the record's text that spoke for it}
         zero_shot: {const: true, description: The word has no example}
         box: &box {type: [array, "null"], items: {type: number}, description: "Left, top, right and bottom, in fractions"}
         boxes: {type: array, items: {properties: {box: *box, score: {type: number}}}}

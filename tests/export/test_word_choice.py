@@ -38,7 +38,7 @@ def test_an_image_gets_the_words_of_annotate_unless_it_is_flagged(crowd):
         [1, 3, 5, None], [0, 0.001, 0.05, 0.5], [None, 0.02, 0.8], ["likely", "distinctive"]
     ):
         choice = TagChoice(*values)
-        chooser = Chooser(index, Selection(choice))
+        chooser = Chooser(index, Selection(choice), has_text=False)
         annotated = choose_words(model, Prediction(probabilities, merits), choice)
         for image, words in zip(images, annotated, strict=True):
             chosen = chooser.choose(image)
