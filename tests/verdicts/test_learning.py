@@ -82,6 +82,24 @@ def test_training_gets_every_images_text_and_keeps_a_product_together(trained, a
     assert ask("train", "--changed", "--records", path)[0]["refitted"] == ["sky"]
 
 
+def test_questions_and_annotations_show_the_record(trained, ask, cmlmi):
+    (path := trained.folder / "records.csv").write_text(
+        "image,id,name\n" + "".join(f"{n:02d}.png,00{n},=Sky {n}\n" for n in range(14))
+    )
+    ask("reindex", "--records", path)
+    place = "-w", trained.location, "--format"
+    header, row = cmlmi("review", "--limit", 1, *place, "csv").out.splitlines()
+    assert header == "image,id,title,word,probability,answer"
+    assert row.startswith(f"{row[:2]}.png,00{int(row[:2])},'=Sky {int(row[:2])},")
+    path.write_text(f"{header}\n{row.replace(',00', ',', 1)}yes\n")  # As a spreadsheet saves it.
+    assert ask("correct", path)[0]["yes"] == 1
+
+    path.write_text("file,id\n01.png,new\n")
+    files = (trained.images / it for it in ("01.png", "02.png"))
+    lines = cmlmi("annotate", *files, "--records", path, *place, "jsonl").out.splitlines()
+    assert [json.loads(it)["id"] for it in lines] == ["new", "002"]
+
+
 def test_every_training_learns_from_answers_but_none_on_a_test_image(trained, answer, ask):
     trained.put("copy.png", 9)
     trained.reindex()
