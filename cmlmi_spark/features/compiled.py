@@ -25,7 +25,7 @@ SAMPLES = (
     *("astronaut.png", "camera.png", "chelsea.png", "coffee.png", "grass.png", "horse.png"),
     *("hubble_deep_field.jpg", "motorcycle_left.png", "page.png", "rocket.jpg"),
 )
-# OpenVINO fails if only its kernels' library is told to spare some instructions.
+# OpenVINO fails if oneDNN, which has its kernels, is alone in being denied some instructions.
 MOST_INSTRUCTIONS = os.environ.setdefault("OV_CPU_MAX_ISA", os.getenv("ONEDNN_MAX_CPU_ISA", "ALL"))
 WRITERS: dict[str, Callable[..., list[Any]]] = {
     "": towers.dinov2,
@@ -42,7 +42,7 @@ RECIPE = (
 class Graph(NamedTuple):
     network: Network
     part: str
-    """As for `design_of`."""
+    """One of WRITERS."""
     sample: Callable[[Network, Image.Image], Inputs] | None = None
     """A picture's inputs. Given this, products take 8 bits, and the rest bfloat16 if it is fast."""
 

@@ -31,6 +31,7 @@ NORMALISED_LIMITS, LEAST_GELU = (-4.0, 4.0), -0.17
 LARGEST_INT8_WEIGHT = 64
 # Some blocks give a few tokens huge values, whose scale would round all the rest away.
 MOST_UNEVEN = 20
+# A block's norms, its query, key, value and output, and any layer scales, as the files name them.
 DINOV2_PARTS = (
     *("norm1", "norm2"),
     *(f"attention.{it}" for it in ("attention.query", "attention.key", "attention.value")),
@@ -97,9 +98,8 @@ class Tower:
     def layer(self, name: str) -> Layer:
         """A convolution's channels come last, as a patch's do."""
         weights, bias = (self.weights(f"{name}.{it}") for it in ("weight", "bias"))
-        return Layer(
-            np.moveaxis(weights, min(weights.ndim - 1, 1), -1).reshape(len(bias), -1), bias
-        )
+        weights = np.moveaxis(weights, 1, -1) if weights.ndim == 4 else weights
+        return Layer(weights.reshape(len(bias), -1), bias)
 
     def reading(self, layer: Layer, norm: str) -> Layer:
         """For rotated tokens that are only normalised: it takes over the norm's weights."""
@@ -133,13 +133,12 @@ class Tower:
             query, key, value = (self.reading(self.layer(it), norm1) for it in attending[:3])
             output, narrow = self.layer(attending[3]), self.layer(fc2)
             if layer_scales := attending[4:]:
-                output, narrow = map(
-                    Layer.scaled, (output, narrow), map(self.weights, layer_scales)
-                )
+                first, second = map(self.weights, layer_scales)
+                output, narrow = output.scaled(first), narrow.scaled(second)
             # Rounding in the first block triples the error for an object on a plain background.
             limits = NORMALISED_LIMITS if depth and self.peaks else None
             value_sizes, wide_sizes = (self._sizes(it) if limits else None for it in (norm1, fc2))
-            if value_sizes is not None:
+            if value_sizes is not None:  # Attention then gives every channel one range.
                 value = value.scaled(1 / value_sizes)
                 output = Layer(output.matrix * value_sizes, output.bias)
 

@@ -31,7 +31,7 @@ def corel(shared_data, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("preset", ["classic", pytest.param("deep", marks=pytest.mark.deep)])
+@pytest.mark.parametrize("preset", ["classic", "deep"])
 def test_a_preset_keeps_its_accuracy_on_corel5k(corel, spark, cmlmi, tmp_path, preset):
     given = corel / "images", "--labels", corel / "labels.csv", "-w", tmp_path / "workspace"
 
