@@ -75,7 +75,7 @@ $(OLDEST)/.installed: pyproject.toml tests/oldest.txt | $(BIN)/pip
 	@$(PYTHON) -c 'import sys; sys.version_info[:2] == (3, 11) or sys.exit("The oldest versions need Python 3.11: add PYTHON=python3.11.")'
 	$(PYTHON) -m venv --clear $(OLDEST)
 	$(OLDEST)/bin/python -m pip install --quiet --no-compile --requirement tests/oldest.txt
-	$(OLDEST)/bin/python -m pip install --quiet --no-compile --editable ".[test]"
+	CMLMI_FOR_CLUSTER=1 $(OLDEST)/bin/python -m pip install --quiet --no-compile --editable ".[test]"
 	$(OLDEST)/bin/python -m pip freeze > $(OLDEST)/versions.txt
 	! grep == tests/oldest.txt | grep -vxFf $(OLDEST)/versions.txt
 	@touch $@

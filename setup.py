@@ -11,6 +11,8 @@ from setuptools import setup
 
 project = tomllib.loads(Path("pyproject.toml").read_text())
 dependencies = project["tool"]["cmlmi"]["dependencies"]
-if not runpy.run_path("cmlmi_spark/spark/installation.py")["is_for_a_cluster"]():
+if runpy.run_path("cmlmi_spark/spark/installation.py")["is_for_a_cluster"]():
+    dependencies += project["tool"]["cmlmi"]["cluster-dependencies"]
+else:
     dependencies += project["project"]["optional-dependencies"]["spark"]
 setup(install_requires=dependencies)

@@ -72,6 +72,7 @@ def test_a_build_asks_for_pyspark_only_off_a_cluster(
     runpy.run_path("setup.py")
     assert any(it.startswith("numpy") for it in given["install_requires"])
     assert any(it.startswith("pyspark") for it in given["install_requires"]) == brings_pyspark
+    assert any("hub<" in it for it in given["install_requires"]) != brings_pyspark
 
 
 def test_spark_home_comes_before_pip_and_that_before_the_path(tmp_path, monkeypatch):
