@@ -120,12 +120,12 @@ def measure_filters(folder: Path) -> bool:
         write_synthetic_index(workspace)
     if not workspace.current().records:
         add_records(workspace)
-    rows: list[list[Any]] = [
-        [it, *np.median([cost_of("search", it, "-w", location) for _ in range(3)], axis=0)]
-        for it in QUERIES
-    ]
-    show("Whole commands on 1,000,000 images", ["query", "seconds", "CPU", "MB"], rows)
-    return all(it[1] < MAX_COMMAND_SECONDS for it in rows)
+    index, rows = Index.open(workspace), list[list[Any]]()
+    for query in QUERIES:
+        costs = np.median([cost_of("search", query, "-w", location) for _ in range(3)], axis=0)
+        rows.append([query, index.search(query).total, *costs])
+    show(f"Commands on {index.size:,} images", ["query", "matches", "seconds", "CPU", "MB"], rows)
+    return all(it[1] and it[2] < MAX_COMMAND_SECONDS for it in rows)
 
 
 def plant_features(workspace: Workspace, n_shards: int) -> None:

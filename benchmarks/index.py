@@ -116,7 +116,8 @@ def write_synthetic_index(workspace: Workspace) -> None:
     )
     verdicts = Verdicts(workspace, Version())
     imports = verdicts.log.extended([], training_import(verdicts, people, "labels.csv"))
-    run, catalogue = unique_name(), write_catalogue(folder, images)
+    sized = images.append_column("size", [np.ones(N_IMAGES, int)])  # A row with none removes.
+    run, catalogue = unique_name(), write_catalogue(folder, sized)
     tables, version = f"index/tables/{run}", Version(imports=imports)
     manifest = Manifest(run, "", catalogue, model, None, limits.top_words, tables, tuple(segments))
     state = with_tables(workspace, version, manifest) | {"model": model, "imports": imports}
