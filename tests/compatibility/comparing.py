@@ -13,7 +13,6 @@ from tests.compatibility.answers import HOME, MODIFIED_NS
 FIXTURES = Path(__file__).with_name("released")
 PRESETS = ["classic", "paper", "deep"]
 FORMAT_2 = ["answered", "taught"]
-WITH_TORCH = ["classic", "paper", pytest.param("deep", marks=pytest.mark.deep)]
 # Features that are computed anew depend on the processor, and 8-bit ones most.
 TAG_TOLERANCES = defaultdict(lambda: 0.01, deep=0.08)
 

@@ -18,7 +18,6 @@ from tests.compatibility.answers import (
 from tests.compatibility.comparing import (
     PRESETS,
     TAG_TOLERANCES,
-    WITH_TORCH,
     assert_same_tags,
     differences,
     keys_of,
@@ -64,7 +63,7 @@ def test_a_reindex_changes_nothing_until_the_candidate_is_promoted(preset):
 
 
 @pytest.mark.usefixtures("blank_photos")
-@pytest.mark.parametrize("preset", WITH_TORCH)
+@pytest.mark.parametrize("preset", PRESETS)
 def test_the_stored_features_train_a_new_model_and_corrections_stand(inputs, preset):
     released = unpack(preset)
     extraction = without_reading(f"extract photos -w {preset}")

@@ -20,7 +20,6 @@ from tests.compatibility.comparing import (
     FORMAT_2,
     PRESETS,
     TAG_TOLERANCES,
-    WITH_TORCH,
     assert_same_tags,
     differences,
     keys_of,
@@ -44,7 +43,7 @@ def test_status_history_measures_searches_and_exports_are_the_same(preset):
     assert stored_files(preset) == before
 
 
-@pytest.mark.parametrize("preset", WITH_TORCH + FORMAT_2)
+@pytest.mark.parametrize("preset", PRESETS + FORMAT_2)
 def test_new_pictures_get_the_same_tags(preset):
     released = unpack(preset)
 
