@@ -19,7 +19,17 @@ BENCHMARKS = (
         "ablation",
     ),
     *("shortlist", "scale", "index", "teaching", "live", "verdicts", "inputs", "limits"),
-    *("nights", "upkeep", "gallery", "thesaurus", "versus", "networks", "finding", "text"),
+    *(
+        "nights",
+        "upkeep",
+        "gallery",
+        "thesaurus",
+        "versus",
+        "networks",
+        "finding",
+        "text",
+        "records",
+    ),
 )
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from cmlmi_spark.models.calibration.sample import Pairs
 from cmlmi_spark.models.learning.examples import REJECTED, Examples
 
 MOST_SUGGESTIONS = 10_000
-# With fewer examples, a low probability says more about the model than about the tag.
+# With fewer examples outside its fold, a low probability says more about the model than about the tag.
 LEAST_EXAMPLES_TO_DOUBT = 10
 
 DOUBT = np.dtype(
@@ -21,15 +21,15 @@ DOUBT = np.dtype(
 def find_doubts(
     examples: Examples, counts: np.ndarray, pairs: Pairs, probabilities: np.ndarray
 ) -> np.ndarray:
-    """The strongest DOUBTs among some pairs. counts: (n_words,) of examples."""
-    counts = counts[pairs.words]
+    """The strongest DOUBTs among some pairs. counts: (n_fits, n_words) of examples."""
+    counts, seen = counts[-1, pairs.words], counts[pairs.folds, pairs.words]
     missing = np.flatnonzero(~pairs.is_tagged & (probabilities > 0.05))
     if len(missing):
         marks = examples.marks[pairs.examples[missing], pairs.words[missing]]
         missing = missing[np.ravel(marks != REJECTED)]
     lift = probabilities * len(examples) / counts
     wrong = np.flatnonzero(pairs.is_tagged & (lift < 1) & (probabilities < 0.5))
-    rows = np.concatenate([missing, wrong[counts[wrong] >= LEAST_EXAMPLES_TO_DOUBT]])
+    rows = np.concatenate([missing, wrong[seen[wrong] >= LEAST_EXAMPLES_TO_DOUBT]])
     order = np.where(pairs.is_tagged, lift, -probabilities)
     columns = pairs.is_tagged, order, pairs.words, pairs.examples, probabilities
     return strongest_doubts(np.rec.fromarrays([it[rows] for it in columns], DOUBT))

@@ -226,8 +226,9 @@ def _calibrated(
         probabilities = np.where(job.has_text[pairs.examples], by_text, probabilities)
         is_named = sample.pairs.signals[:, sample.names.index(NAME)] >= BEARS_OUT
     doubted = ~(is_named & pairs.is_tagged)
-    counts = frequencies.counts[-1]
-    doubts = find_doubts(job.examples, counts, pairs.take(doubted), probabilities[doubted])
+    doubts = find_doubts(
+        job.examples, frequencies.counts, pairs.take(doubted), probabilities[doubted]
+    )
     has_skill = any(it.has_skill for it in block.pooled.values())
     return Calibrated(block.weights, cutoffs, doubts, has_skill)
 

@@ -21,8 +21,8 @@ from cmlmi_spark.workspace.arrays import Arrays, ArraysInMemory, read_bundle
 from cmlmi_spark.workspace.feature_store import Features, View
 
 IMAGES_AT_ONCE = 256
-# A whole name in the text gives even odds to an image that has nothing else in its favour.
-NAMED = 7
+# A whole name in the text makes an image likely, though nothing else is in its favour.
+NAMED = 7.5
 
 
 class Head:
