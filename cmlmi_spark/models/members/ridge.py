@@ -29,9 +29,7 @@ class _KernelRidge(Member):
     name: ClassVar[str]
 
     def train(self, job: Job, runner: Runner, pieces: Sequence[ShardExamples]) -> None:
-        # The kernel itself can be used while the landmarks hold every example.
-        is_exact = len(job.examples) <= min(job.n_pool, self.settings.kernel.landmarks)
-        train_ridge(job, runner, pieces, self.name, KernelSpace(job, self.views), is_exact)
+        train_ridge(job, runner, pieces, self.name, KernelSpace(job, self.views))
 
     def score(self, weights: Arrays, batch: Batch, scope: Scope = EVERY_WORD) -> Evidence:
         own = weights[self.name]

@@ -52,6 +52,26 @@ class KernelSpace:
     job: Job
     views: list[View]
 
+    @property
+    def is_exact(self) -> bool:
+        """The kernel itself can be used while the landmarks hold every example."""
+        return len(self.job.examples) <= min(self.job.n_pool, self.job.settings.kernel.landmarks)
+
+    @property
+    def matrix(self) -> str:
+        """The pool's name for that kernel, which the cascade may have, or else its whitening."""
+        settings = self.job.settings
+        is_alike = self.is_exact and settings.ridge.linear_weight == settings.kernel.linear_weight
+        return "+".join(map(str, self.views)) + (".gram" if is_alike else ".ridge")
+
+    def keep_matrix(self) -> None:
+        job = self.job
+        if self.is_exact:
+            points = joint_points([job.basis.landmarks(view) for view in self.views])
+            job.pool[self.matrix] = ridge_kernel(job, points)
+        else:
+            job.pool[self.matrix] = whitening(self._kernel(self._landmarks))
+
     def __reduce__(self) -> tuple[type, tuple[Job, list[View]]]:
         return KernelSpace, (self.job, self.views)
 
@@ -93,9 +113,9 @@ class KernelSpace:
             [self.job.basis.landmarks(it)[: self._n_landmarks] for it in self.views]
         )
 
-    @cached_property
+    @property
     def _root(self) -> np.ndarray:
-        return whitening(self._kernel(self._landmarks))
+        return self.job.pool[self.matrix]
 
     def _kernel(self, points: np.ndarray) -> np.ndarray:
         return gaussian(squared_distances(points, self._landmarks), self.job.basis.gamma)
@@ -119,13 +139,6 @@ class _System:
     @property
     def sums(self) -> str:
         return f"sums of {self.name} {self.field}"
-
-    @property
-    def kernel(self) -> str:
-        """Its name in the pool. With one view, it may be the one that the cascade has."""
-        settings, joint = self.job.settings, "+".join(map(str, self.space.views))
-        is_alike = settings.ridge.linear_weight == settings.kernel.linear_weight
-        return f"{joint}.gram" if is_alike else f"{joint}.ridge-gram"
 
     def takes(self, rows: np.ndarray) -> np.ndarray:
         if self.field == EVERY_ROW:
@@ -153,22 +166,18 @@ class _System:
 
 
 def train_ridge(
-    job: Job,
-    runner: Runner,
-    pieces: Sequence[ShardExamples],
-    name: str,
-    space: Space,
-    is_exact: bool = False,
+    job: Job, runner: Runner, pieces: Sequence[ShardExamples], name: str, space: Space
 ) -> None:
-    """Writes the weights `name`. `is_exact` needs a KernelSpace with every example."""
+    """Writes the weights `name`."""
     if job.is_done(name):
         return
     system = _System(job, space, name)
+    if isinstance(space, KernelSpace) and space.matrix not in job.pool:
+        runner.map("Building the ridge's kernel", KernelSpace.keep_matrix, [space])
+    is_exact = isinstance(space, KernelSpace) and space.is_exact
     if not is_exact:
         for own, _ in system.by_field(slice(0, job.n_learned)):
             _sum(own, runner, [it.keeping(own.takes(it.rows)) for it in pieces])
-    elif system.kernel not in job.pool:
-        runner.map("Building the ridge's kernel", _keep_kernel, [system])
     _solve(system, runner, is_exact)
     job.mark_done(name)
     job.work.delete("ridge")
@@ -281,17 +290,14 @@ def _from_sums(fit: int, system: _System, words: np.ndarray) -> np.ndarray:
     return system.space.weights(solution)
 
 
-def _keep_kernel(system: _System) -> None:
-    job = system.job
-    points = joint_points([job.basis.landmarks(view) for view in system.space.views])
-    job.pool[system.kernel] = ridge_kernel(job, points)
-
-
 def _from_kernel(fit: int, system: _System, words: np.ndarray) -> np.ndarray:
     job, views, settings = system.job, system.space.views, system.job.settings.ridge
     rows = np.flatnonzero(job.examples.folds != fit)
     rows = rows[system.takes(rows)]
-    whole, gram = job.pool[system.kernel], np.empty((len(rows), len(rows)), np.float32)
+    whole, gram = (
+        job.pool[KernelSpace(job, views).matrix],
+        np.empty((len(rows), len(rows)), np.float32),
+    )
     for row, own in zip(rows, gram, strict=True):
         whole[row].take(rows, out=own, mode="clip")
     targets = _tags(job, rows)[:, words].astype(np.float32).toarray(order="F")
