@@ -39,7 +39,9 @@ def test_an_image_gets_the_words_of_annotate_unless_it_is_flagged(crowd):
     ):
         choice = TagChoice(*values)
         chooser = Chooser(index, Selection(choice), has_text=False)
-        annotated = choose_words(model, Prediction(probabilities, merits), choice)
+        annotated = choose_words(
+            model, Prediction(probabilities, merits), choice, [False] * len(images)
+        )
         for image, words in zip(images, annotated, strict=True):
             chosen = chooser.choose(image)
             is_flagged = chooser.may_lack_tags(image, chosen)
