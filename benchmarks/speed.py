@@ -123,7 +123,9 @@ def collection(n_images: int, extracted: Path | None) -> Callable[[str], str]:
     if not os.path.exists("kept/index/segments"):
         images = Path("images").resolve()
         whole = cost(partial(run, f"run '{images}' --labels labels.csv -w kept"))
-        show(f"Making {n_images:,} images' workspace", ["Wall ms", "CPU ms"], [map(round, whole)])
+        show(
+            f"Making {n_images:,} images' workspace", ["Wall ms", "CPU ms"], [[*map(round, whole)]]
+        )
     shutil.copytree("kept", emptied(Path("ws")))
     emptied(Path("out")).mkdir()
     word, first, second = cmlmi_spark.Tagger("ws").words[0], rows[0][0], rows[1][0]
@@ -156,10 +158,14 @@ def gallery(names: Callable[[str], str]) -> Iterator[Row]:
     start = partial(subprocess.Popen, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
     server: Any = cache(partial(start, command))
     address = cache(lambda: server().stdout.readline().strip())
+
+    def fetch(page: str) -> bytes:
+        return urlopen(address() + names(page)).read()
+
     try:
         yield "cmlmi serve, until it listens", address, 1
         for page in PAGES:
-            yield f"cmlmi serve, /{page}", lambda it=page: urlopen(address() + names(it)).read(), 1
+            yield f"cmlmi serve, /{page}", partial(fetch, page), 1
     finally:
         if server.cache_info().currsize:
             server().terminate()
@@ -193,6 +199,8 @@ def on_spark() -> Iterator[Row]:
         yield "Indexer.tags", lambda: indexer.tags().collect(), 1
         yield "TagEstimator.fit", partial(fit, rows), 1
         yield "TagModel.transform", lambda: fit(rows).transform(rows).collect(), 1
+        kept = cmlmi_spark.TagModel.from_workspace
+        yield "TagModel.from_workspace", partial(kept, "ws"), 1
 
 
 def rows_of(names: Callable[[str], str], inboxes: dict[str, Path], slow: bool) -> Iterator[Row]:

@@ -70,7 +70,8 @@ def parse_xmp(data: bytes) -> etree._Element:
 
 def descriptions(xmp: etree._Element) -> list[etree._Element]:
     """The elements that hold the image's own properties, as opposed to those nested in one."""
-    return xmp.xpath("//rdf:RDF/rdf:Description", namespaces={"rdf": RDF})
+    graphs = xmp.iter(f"{{{RDF}}}RDF")
+    return [it for graph in graphs for it in graph.iterchildren(f"{{{RDF}}}Description")]
 
 
 def property_values(xmp: etree._Element, name: str) -> list[str]:
