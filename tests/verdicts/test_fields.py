@@ -152,7 +152,7 @@ def test_a_later_yes_replaces_a_value_until_it_is_undone(shop):
     "answers",
     [
         "image,colour\n57.png,Navy Blue\n60.png,Navy Blue\n59.png,Teal\n62.png,Teal",
-        # "image,word,answer\n57.png,colour:Red,no",
+        "image,word,answer\n57.png,colour:Red,no",
     ],
 )
 def test_corrected_values_still_sum_to_at_most_one(shop, answers):
