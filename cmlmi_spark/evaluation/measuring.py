@@ -109,7 +109,7 @@ def evaluate_out_of_fold(
     count = min(len(job.examples), job.settings.evaluation_images)
     contents, drawn = np.array(job.examples.contents[:count]), job.examples.drawn
     tags, places = job.examples.marks[:count] == TAGGED, trained.folds.runs[:count]
-    silent, values = job.examples.silent[:count], [[] for _ in range(count)]
+    silent, values = job.examples.silent[:count], [list[str]() for _ in range(count)]
     for image, word in zip(*tags.nonzero(), strict=True) if model.fields else ():
         values[image].append(model.words[word])
     truth = Truth(contents, tags, drawn[drawn[:, 1] < count], places, values, silent)
@@ -129,7 +129,11 @@ def _truth(model: Model, rows: pa.Table) -> Truth:
     contents = np.array(rows["content"].to_pylist(), "S")
     names = rows["image" if "image" in rows.column_names else "content"]
     spelt = {it: it if (at := find(it)) is None else model.words[at] for it in used}
-    values = [list(map(spelt.get, it)) for it in rows["tags"].to_pylist()] if model.fields else []
+    values = (
+        [list(map(spelt.__getitem__, it)) for it in rows["tags"].to_pylist()]
+        if model.fields
+        else []
+    )
     silent = silences(rows, np.arange(len(rows)), len(rows), model.fields)
     return Truth(contents, tags, drawn, natural_places(names), values, silent)
 

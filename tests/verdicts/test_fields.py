@@ -13,6 +13,7 @@ from PIL import Image
 
 from cmlmi_spark.api.tagger import Tagger
 from cmlmi_spark.cli.main import main
+from cmlmi_spark.export.word_choice import indexed_model
 from cmlmi_spark.index.reader import Index
 from cmlmi_spark.index.sql import view_sql
 from cmlmi_spark.jobs.answering import undo
@@ -21,6 +22,7 @@ from cmlmi_spark.models.calibration.thresholds import row_of
 from cmlmi_spark.models.field_shares import log_shares
 from cmlmi_spark.verdicts.recording import Answer, record
 from cmlmi_spark.verdicts.standing import Verdicts
+from cmlmi_spark.verdicts.training_data import TrainingData
 from cmlmi_spark.web.access import Access
 from cmlmi_spark.web.app import create_app
 from cmlmi_spark.workspace.versions import Workspace
@@ -169,6 +171,16 @@ def test_corrected_values_still_sum_to_at_most_one(shop, answers):
         assert max(sum(shares.values()), own.sum()) <= 1 + 1e-6
         assert own.max() == pytest.approx(max(shares.values()), abs=0.05)
     assert json.loads(shop("train", "--changed", "--json"))["refitted"] == []
+
+
+def test_a_row_with_only_values_denies_no_tag(shop):
+    shop.correct("image,tags,colour\n57.png,shiny,\n58.png,matt,\n59.png,,Red")
+    index = Index.open(shop.workspace)
+    contents = index.contents(["57.png", "58.png", "59.png"])
+    verdicts = Verdicts.of(shop.workspace, shop.workspace.current())
+    evidence = TrainingData(verdicts, indexed_model(index).features, ["shiny"])
+    [lesson] = evidence.lessons(["shiny"], list(contents.values()), 0)
+    assert (lesson.yes, lesson.denied) == ([contents["57.png"]], [contents["58.png"]])
 
 
 def test_a_value_is_renamed_only_within_its_field(shop):

@@ -95,9 +95,9 @@ def _proven_bars(probabilities: np.ndarray, is_right: np.ndarray) -> np.ndarray:
     surplus = np.cumsum(is_right[order]) - wanted * counts
     is_proven = surplus >= MARGIN * np.sqrt(wanted * (1 - wanted) * counts)
     is_proven &= below < probabilities[order]  # No bar parts equal probabilities.
-    bars = np.where(is_proven, (below + probabilities[order]) / 2, np.inf).min(
-        axis=1, initial=np.inf
-    )
+    # Between two held-out images nothing is proven, so there a value must itself be likely enough.
+    bars = wanted.clip(np.nextafter(below, 1), probabilities[order])
+    bars = np.where(is_proven, bars, np.inf).min(axis=1, initial=np.inf)
     return np.maximum.accumulate(bars)
 
 
