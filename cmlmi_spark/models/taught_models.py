@@ -130,8 +130,8 @@ def with_lessons(
     corrected: list[tuple[int, Lesson]] = []
     new: list[tuple[int, Lesson]] = []
     if basis.settings.text_columns:
-        names = word_names(thesaurus, description["synonyms"], fields, [it.word for it in lessons])
-        lessons = [replace(it, names=own) for it, own in zip(lessons, names, strict=True)]
+        called = word_names(thesaurus, description["synonyms"], fields, [it.word for it in lessons])
+        lessons = [replace(it, names=own) for it, own in zip(lessons, called, strict=True)]
     for lesson in lessons:
         if not (own := numbers[word_key(thesaurus.word(lesson.word), keep_case)]):
             own.append(len(rows))

@@ -44,8 +44,8 @@ class Job:
         return Examples.load(self.arrays("examples"))
 
     @cached_property
-    def texts(self) -> pa.Array | None:
-        """The examples', in a model that reads text."""
+    def texts(self) -> Any:
+        """The examples', as an Arrow array, or None in a model that reads no text."""
         if not self.names:
             return None
         buffers = (pa.py_buffer(self.arrays("examples")[it]) for it in ("text_starts", "texts"))

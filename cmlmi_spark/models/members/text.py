@@ -24,7 +24,7 @@ from cmlmi_spark.workspace.arrays import Arrays
 from cmlmi_spark.workspace.feature_store import View
 
 FIRST, NAME = "text", "name in text"
-SHARE_OF_PROFILE, PROFILE_FLOOR = np.float32([0.3, 0.01])
+SHARE_OF_PROFILE, PROFILE_FLOOR = 0.3, 0.01
 
 
 class Text(Member):

@@ -117,7 +117,7 @@ def _profile(job: Job, start: int) -> None:
     tags.eliminate_zeros()
     rows = np.unique(tags.indices)
     terms, counts = terms_of(job.texts.take(rows).to_pylist()), job.arrays("terms").sparse("counts")
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for fit in job.fits:
         seen = np.flatnonzero(job.examples.folds[rows] != fit)
         both = tags[:, rows[seen]] @ terms[seen]
