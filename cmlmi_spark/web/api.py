@@ -1,5 +1,6 @@
 """The JSON API of openapi.yaml. Its routes and keys are public: add to them, but keep them."""
 
+from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
@@ -11,7 +12,7 @@ from cmlmi_spark.export.json_records import as_json
 from cmlmi_spark.index.query_repair import words_meant
 from cmlmi_spark.labels.columns import name_key
 from cmlmi_spark.labels.records import text_given
-from cmlmi_spark.models.tagging import tag_choice, tags_as_json
+from cmlmi_spark.models.tagging import TagChoice, tag_choice, tags_as_json
 from cmlmi_spark.review.questions import review
 from cmlmi_spark.web.access import require_person, sessions
 from cmlmi_spark.web.bodies import as_input_error
@@ -31,7 +32,7 @@ from cmlmi_spark.words.spelling import typed_word
 MOST_RESULTS = 1000
 CHOICE: dict[str, Any] = {"top": None, "min_probability": 0, "precision": None, "rank": "likely"}
 
-_tag_choice = validate_call(tag_choice)  # It reads numbers from texts.
+_tag_choice: Callable[..., TagChoice] = validate_call(tag_choice)  # It reads numbers from texts.
 api = Blueprint("api", __name__, url_prefix="/api")
 
 
