@@ -3,6 +3,7 @@
 Reading the instances is most of the work, so several fits go in step and share each reading.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -63,14 +64,14 @@ def fit_misvms(
 ) -> np.ndarray:
     """Fit, choose each positive bag's witness anew, and repeat until no witness changes.
 
-    A fit takes only the negatives near its margin. The others are checked after its first round,
+    A fit takes only the negatives near its margin. The others are checked after its first solution,
     and whenever its witnesses have settled, and join in if they must.
 
     labels: (n_fits, n_bags) of 1, -1, and 0 for the bags that take no part in a fit.
     guides: weights that choose each bag's first instance. Without them, an SVM of the positive
     bags' means does. Those and the result are (n_fits, n_dimensions).
     """
-    is_positive = (labels > 0).any(axis=0)
+    is_positive = labels.max(axis=0) > 0
     positives, negatives = bags.take(is_positive), bags.take(~is_positive)
     fits = [
         _Fit(positives, negatives, it[is_positive] > 0, it[~is_positive] < 0, cost, balance)
@@ -81,14 +82,13 @@ def fit_misvms(
         guides = np.array([fit.svm_of_means(means) for fit in fits])
     for fit, *scores in zip(fits, positives.scores(guides), negatives.scores(guides), strict=True):
         fit.start(*scores)
+        fit.solve()
 
-    def scored(some: Bags, chosen: list[_Fit]) -> "zip[tuple[_Fit, np.ndarray]]":
+    def scored(some: Bags, chosen: list[_Fit]) -> Iterable[tuple[_Fit, np.ndarray]]:
         return zip(chosen, some.scores(np.array([it.weights for it in chosen])), strict=True)
 
-    for fit in fits:
-        fit.solve()
-    for fit, scores in scored(negatives, fits):
-        fit.admit(scores)
+    for fit, new in scored(negatives, fits):
+        fit.admit(new)
     unchecked = fits
     while moving := unchecked:
         while moving:
@@ -133,10 +133,10 @@ class _Fit:
         self._take((of_negatives == of_negatives.max(axis=1, keepdims=True))[self._is_negative])
 
     def solve(self) -> None:
-        *problem, alphas = (
+        rows, signs, costs, alphas = (
             it[self._taken] for it in (self._rows, self._signs, self._costs, self._alphas)
         )
-        self.weights = solve_linear_svm(self._points, *problem, alphas)
+        self.weights = solve_linear_svm(self._points, rows, signs, costs, alphas)
         self._alphas[self._taken] = alphas
 
     def reselect(self, scores: np.ndarray, max_rounds: int) -> bool:
