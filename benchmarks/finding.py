@@ -38,7 +38,7 @@ WIDTHS, SHARD, COPIES_A_SHARD = {"gist": 1920, "lab": 1152}, 128, 4
 QUERIES = (
     *("word30", "word30 title:ainu", "title:photograph", "word30 date:1900..1910"),
     *("price:10..50", "word30 folder:shoot", "word30 taken:2010..2015-06"),
-    "word30 title:ainu date:1900..1910 folder:00",
+    "word30 title:ainu date:1900..1910 folder:shoot",
 )
 
 
