@@ -150,7 +150,7 @@ class _System:
         examples, fields = self.job.examples, np.full(words.stop - words.start, EVERY_ROW)
         if len(examples.fields):
             own = examples.fields[words]
-            fields = np.where(examples.silent.any(axis=0)[own], own, EVERY_ROW)
+            fields = np.where(examples.silent.max(axis=0)[own], own, EVERY_ROW)
         for field in np.unique(fields).tolist():
             yield replace(self, field=field), np.flatnonzero(fields == field)
 

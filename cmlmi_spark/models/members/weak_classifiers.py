@@ -125,7 +125,7 @@ def fit_region_misvms(
     scored: (n_images,), those whose scores are wanted, if not all. The others get 0.
     """
     settings, pool = job.settings.cascade, job.pool[f"{view}.embedding"]
-    is_taken = taken.any(axis=0)
+    is_taken = taken.max(axis=0)
     scored = np.ones_like(is_taken) if scored is None else scored
     images = np.flatnonzero(is_taken | scored)
     regions, places = pool, images
