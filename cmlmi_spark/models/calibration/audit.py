@@ -9,7 +9,7 @@ from cmlmi_spark.models.calibration.sample import Pairs
 from cmlmi_spark.models.learning.examples import REJECTED, Examples
 
 MOST_SUGGESTIONS = 10_000
-# With fewer examples outside its fold, a low probability says more about the model than about the tag.
+# With fewer outside its fold, a low probability says more about the model than about the tag.
 LEAST_EXAMPLES_TO_DOUBT = 10
 
 DOUBT = np.dtype(
