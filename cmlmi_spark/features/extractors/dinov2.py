@@ -55,7 +55,8 @@ def _in_torch(
 ) -> list[Sequence[np.ndarray]]:
     """Each picture's tokens, and its scaled queries and its keys in the last block."""
     with in_torch(settings.dinov2, "AutoModel") as network:
-        hidden = network.embeddings(network.layernorm.weight.new_tensor(np.moveaxis(pixels, 3, 1)))
+        inputs = network.layernorm.weight.new_tensor(np.array(pixels))
+        hidden = network.embeddings(inputs.permute(0, 3, 1, 2))
         # Asked for its attention, it would keep every token's to every other in every block.
         *earlier, last = network.encoder.layer
         for block in earlier:
