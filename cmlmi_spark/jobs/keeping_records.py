@@ -149,12 +149,14 @@ def followed(
 
     # Each pair is the path of a record, as its `source`, and the file that it is now about.
     pairs = db.keep(f"SELECT *, 0 AS rank FROM {_arrivals(db, held, came, root)}")
-    for key in ("photograph", "content", "image"):  # A path keeps a record that has not moved.
+    new = f"(FROM {free} SEMI JOIN {came} USING (image))"
+    # A path keeps a record that has not moved. Only then may a copy that was there before have it.
+    for key, among in (("photograph", new), ("content", new), ("image", new), ("content", free)):
         turn = f"SELECT *, row_number() OVER (PARTITION BY {key} ORDER BY image) AS turn FROM"
         db.rows(f"""
             INSERT INTO {pairs} SELECT old.image, new.image, new.content, 1
             FROM ({turn} {loose} WHERE image NOT IN (SELECT source FROM {pairs})) old
-            JOIN ({turn} {free} WHERE image NOT IN (SELECT image FROM {pairs} WHERE rank)) new
+            JOIN ({turn} {among} WHERE image NOT IN (SELECT image FROM {pairs} WHERE rank)) new
             USING ({key}, turn)""")
     if not db.count(pairs):
         return records

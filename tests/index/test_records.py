@@ -13,6 +13,8 @@ from cmlmi_spark.jobs.repair import repair
 from cmlmi_spark.settings.sections import RecordSettings
 from cmlmi_spark.upkeep.garbage import collect_garbage
 from cmlmi_spark.upkeep.verification import verify
+from cmlmi_spark.verdicts import edit_detection
+from cmlmi_spark.verdicts.edit_detection import Likeness
 from cmlmi_spark.workspace.records import Records
 from cmlmi_spark.workspace.restoring import roll_back
 from tests.index.library import DiceModel
@@ -139,3 +141,18 @@ def test_first_records_that_match_nothing_are_refused(library):
     library.fill(2).run()
     with pytest.raises(InputError, match="No record matches an image"):
         give(library, "image,title\nelsewhere/a.png,Heron\n")
+
+
+def test_a_replaced_picture_leaves_its_record_to_no_older_copy(described, monkeypatch):
+    monkeypatch.setattr(
+        edit_detection, "compare_photographs", lambda *_: np.array([Likeness.OTHER])
+    )
+    described.put("placeholder.png", 0)
+    described.put("spare.png", 1)
+    described.reindex()
+    described.put("00.png", 20)
+    described.delete("01.png")
+    described.reindex()
+    found = ids(described)
+    assert [found[it] for it in ("00.png", "placeholder.png", "spare.png")] == ["A0", None, "A1"]
+    assert_scored_by_titles(described)
