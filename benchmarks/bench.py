@@ -23,7 +23,7 @@ from cmlmi_spark.cli.output import print_table
 from cmlmi_spark.evaluation.measures import first_words, measure_rankings, summarise
 from cmlmi_spark.features.registry import feature_store
 from cmlmi_spark.jobs.label_sources import with_contents
-from cmlmi_spark.labels import read_labels
+from cmlmi_spark.labels.reading import read_labels
 from cmlmi_spark.models.learning.example_shards import divide, locate, read_part, subset
 from cmlmi_spark.models.learning.examples import incidence
 from cmlmi_spark.models.model import Model, load_model

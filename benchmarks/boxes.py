@@ -13,7 +13,7 @@ from benchmarks.bench import Collection, parser, show
 from cmlmi_spark.evaluation.measuring import evaluate_on_labels
 from cmlmi_spark.evaluation.stored import rows_of
 from cmlmi_spark.features.extraction import decode, extract_features
-from cmlmi_spark.labels import read_labels
+from cmlmi_spark.labels.reading import read_labels
 from cmlmi_spark.runners.runner import Runner
 
 N_TIMED = 24

@@ -33,7 +33,7 @@ from cmlmi_spark.index.reader import Index
 from cmlmi_spark.index.segments import write_segment
 from cmlmi_spark.index.sketches import write_sketches
 from cmlmi_spark.index.updating import update_index
-from cmlmi_spark.labels import LABELS
+from cmlmi_spark.labels.table import LABELS
 from cmlmi_spark.models.heads.frozen_basis import SKETCH_BYTES, SKETCH_LENGTH
 from cmlmi_spark.runners.runner import Runner
 from cmlmi_spark.settings.sections import IndexSettings

@@ -21,10 +21,12 @@ import pyarrow.parquet as pq
 from PIL import Image
 from threadpoolctl import threadpool_limits
 
-from cmlmi_spark.labels import match_labels, read_labels
+from cmlmi_spark.labels.matching import match_files
+from cmlmi_spark.labels.reading import read_labels
 from cmlmi_spark.settings import load_settings
 from cmlmi_spark.settings.sections import LabelSettings
 from cmlmi_spark.storage import Folder
+from cmlmi_spark.workspace.sql import Database
 
 N_ROWS = 1_000_000
 N_WORDS = 5_000
@@ -72,7 +74,9 @@ def measure_labels(path: Path) -> tuple[float, float, float]:
     start = time.process_time()
     labels = read_labels(str(path), LabelSettings())
     read = time.process_time()
-    matched = match_labels(labels, images, Folder.at(path.with_name("photos")))
+    with Database() as db:
+        files = db.arrow(pa.table({"image": images}))
+        matched = match_files(db, labels, files, Folder.at(path.with_name("photos")))[0]
     end = time.process_time()
     assert len(matched) == N_ROWS
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

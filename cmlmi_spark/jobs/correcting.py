@@ -7,9 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cmlmi_spark.jobs.label_sources import in_known_words
-from cmlmi_spark.labels import NoAnswersError, read_labels
+from cmlmi_spark.labels.cells import NoAnswersError
 from cmlmi_spark.labels.field_columns import check_one_value
 from cmlmi_spark.labels.matching import files_named, match_files
+from cmlmi_spark.labels.reading import read_labels
 from cmlmi_spark.progress import log
 from cmlmi_spark.review.skips import skip
 from cmlmi_spark.settings.sections import LabelSettings

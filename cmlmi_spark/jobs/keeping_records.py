@@ -6,9 +6,13 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cmlmi_spark.jobs.label_sources import spark_rows
+from cmlmi_spark.labels.columns import name_key
+from cmlmi_spark.labels.matching import REMEDY, closest_files, no_match
+from cmlmi_spark.labels.records import match_records, read_records, repeats_tags, text_columns_among
 from cmlmi_spark.numerics.arrow_columns import first_few, whole
 from cmlmi_spark.progress import log
-from cmlmi_spark.runners.runner import SPARK_TABLE, Runner
+from cmlmi_spark.runners.runner import Runner
 from cmlmi_spark.settings import Settings
 from cmlmi_spark.settings.sections import RecordSettings
 from cmlmi_spark.storage import Folder
@@ -22,31 +26,21 @@ from cmlmi_spark.workspace.versions import Version, Workspace
 NO_TEXT = "none"
 ROWS_COMPARED = 2000
 
-# Most nights read no records, so their readers are imported where they are used.
-
 
 def given_records(runner: Runner, settings: Settings) -> pa.Table | None:
     """Those that the settings name, as `read_records` gives them."""
     if (source := settings.records.file) is None:
         return None
-    from cmlmi_spark.labels.records import read_records
-
     own = settings.records.model_dump(exclude={"file"}, exclude_defaults=True)
-    table = None
-    if source.startswith(SPARK_TABLE):
-        table = runner.table(source.removeprefix(SPARK_TABLE), list).read_all()
-    return read_records(source, settings.labels.model_copy(update=own), table)
+    return read_records(source, settings.labels.model_copy(update=own), spark_rows(runner, source))
 
 
 def with_text_columns(records: Records, given: pa.Table | None, settings: Settings) -> Settings:
     """With those that they name, spelt as in the records, or else those that these remember."""
     wanted = settings.training.text_columns or records.text_columns
-    if wanted:
-        from cmlmi_spark.labels.records import text_columns_among
-
-        columns = _all_columns(records, given.column_names[1:] if given else ())
-        is_off = wanted == (NO_TEXT,) and NO_TEXT not in columns
-        wanted = () if is_off else text_columns_among(columns, wanted, settings.labels)
+    columns = _all_columns(records, given)
+    is_off = wanted == (NO_TEXT,) and NO_TEXT not in columns
+    wanted = () if is_off else text_columns_among(columns, wanted, settings.labels)
     training = settings.training.model_copy(update={"text_columns": wanted})
     return settings.model_copy(update={"training": training})
 
@@ -84,9 +78,7 @@ def updated(
 
     The rows and the columns that a file lacks stay as they are, and an empty cell is emptied.
     """
-    from cmlmi_spark.labels.columns import name_key
-
-    columns = _all_columns(records, given.column_names[1:])
+    columns = _all_columns(records, given)
     records = replace(records, columns=columns, layout=layout_of(columns))
     stored = {name_key(name): it for name, it in records.stored_names.items()}
     cells = [stored[name_key(it)] for it in given.column_names[1:]]
@@ -176,8 +168,6 @@ def followed(
 
 def warn_of_useless_text(records: Records, labels: pa.Table, columns: Sequence[str]) -> None:
     """By a sample of the rows that a model is about to learn from."""
-    from cmlmi_spark.labels.records import repeats_tags
-
     rows = labels.filter(pc.greater(pc.list_value_length(labels["tags"]), 0))
     rows = rows.take(pc.bottom_k_unstable(rows["content"], ROWS_COMPARED)) if rows else rows
     images = rows["image"].to_pylist()
@@ -194,18 +184,14 @@ def warn_of_useless_text(records: Records, labels: pa.Table, columns: Sequence[s
             log.warning("The text column %r is empty on the labelled images.", column)
 
 
-def _all_columns(records: Records, given: Sequence[str]) -> tuple[str, ...]:
-    from cmlmi_spark.labels.columns import name_key
-
+def _all_columns(records: Records, given: pa.Table | None) -> tuple[str, ...]:
     known = set(map(name_key, records.stored_names))
-    return (*records.columns, *(it for it in given if name_key(it) not in known))
+    names = given.column_names[1:] if given else ()
+    return (*records.columns, *(it for it in names if name_key(it) not in known))
 
 
 def matched(db: Database, records: Records, given: pa.Table, files: str, root: Folder) -> pa.Table:
     """A later file may hold only images that are yet to come, but a first one must match some."""
-    from cmlmi_spark.labels.matching import REMEDY, no_match
-    from cmlmi_spark.labels.records import match_records
-
     rows, missing = match_records(db, given, files, root)
     if len(missing) == len(rows) and not records.layers:
         raise no_match(db, "record", missing, files, root)
@@ -219,11 +205,8 @@ def matched(db: Database, records: Records, given: pa.Table, files: str, root: F
 
 def _arrivals(db: Database, held: str, came: str, root: Folder) -> str:
     """The `source` of each record that has waited for a file that came, and that file."""
-    names = whole(db.table(f"SELECT image FROM {held} WHERE content IS NULL")["image"])
-    found = names
+    found = names = whole(db.table(f"SELECT image FROM {held} WHERE content IS NULL")["image"])
     if len(names):
-        from cmlmi_spark.labels.matching import closest_files
-
         found, rivals = closest_files(db, names, came, root)
         if len(unclear := names.filter(rivals.is_valid())):
             log.warning(

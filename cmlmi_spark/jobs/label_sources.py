@@ -2,7 +2,6 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +9,12 @@ import pyarrow.compute as pc
 
 from cmlmi_spark.errors import DamagedFileError, InputError
 from cmlmi_spark.images.files import with_retries
+from cmlmi_spark.images.keywords import Keywords, find_keywords
+from cmlmi_spark.labels.embedded import labels_from_embedded, labels_from_folders
+from cmlmi_spark.labels.field_columns import check_one_value, fields_of
+from cmlmi_spark.labels.matching import files_named, match_files
+from cmlmi_spark.labels.reading import read_labels
+from cmlmi_spark.labels.synonyms import as_known
 from cmlmi_spark.numerics.arrow_columns import first_few
 from cmlmi_spark.progress import log, quietly
 from cmlmi_spark.runners.runner import SPARK_TABLE, Runner, Work
@@ -23,20 +28,13 @@ from cmlmi_spark.workspace.catalogue import FILE, Catalogue, readable
 from cmlmi_spark.workspace.sql import Database
 from cmlmi_spark.workspace.versions import Version, Workspace
 
-if TYPE_CHECKING:
-    from cmlmi_spark.images.keywords import Keywords
-
 KEYWORD_FILES_PER_TASK = 5000
-
-# Most nights read no labels, so their readers are imported where they are used.
 
 
 def check_labels(source: str | None, settings: LabelSettings | None = None) -> None:
     """Refuse a wrong label file before Spark starts."""
     if source is None or not _is_file(source):
         return
-    from cmlmi_spark.labels import read_labels
-
     place = Folder.at(source)
     if not place.exists():
         raise InputError(
@@ -68,8 +66,6 @@ def collect_labels(
 
 
 def in_known_words(workspace: Workspace, version: Version, labels: pa.Table) -> pa.Table:
-    from cmlmi_spark.labels.synonyms import as_known
-
     if not version.model:
         return labels
     try:
@@ -96,15 +92,9 @@ def labels_for(
     db: Database, runner: Runner, root: Folder, files: str, source: str, settings: LabelSettings
 ) -> pa.Table:
     """`source` is a file, `table:NAME`, `embedded` or `folders`. Rows get the files' names."""
-    from cmlmi_spark.labels import labels_from_folders
-    from cmlmi_spark.labels.embedded import labels_from_embedded
-    from cmlmi_spark.labels.field_columns import check_one_value, fields_of
-    from cmlmi_spark.labels.matching import match_files
-
     if source not in OF_THE_IMAGES:
         labels = match_files(db, read_source(runner, source, settings), files, root)[0]
-        if fields := fields_of(settings):  # Two names may have turned out to be one image.
-            check_one_value(labels, fields)
+        check_one_value(labels, fields_of(settings))  # Two names may be one image.
         return labels
     images = db.table(f"SELECT DISTINCT image FROM {files} ORDER BY image")["image"]
     if source == "folders":
@@ -114,18 +104,18 @@ def labels_for(
 
 def read_source(runner: Runner, source: str, settings: LabelSettings) -> pa.Table:
     """A label file or a Spark table, as LABELS."""
-    from cmlmi_spark.labels import read_labels
+    return read_labels(source, settings, spark_rows(runner, source))
 
+
+def spark_rows(runner: Runner, source: str) -> pa.Table | None:
+    """None for a source that is a file."""
     if not source.startswith(SPARK_TABLE):
-        return read_labels(source, settings)
-    table = runner.table(source.removeprefix(SPARK_TABLE), list)
-    return read_labels(source, settings, table.read_all())
+        return None
+    return runner.table(source.removeprefix(SPARK_TABLE), list).read_all()
 
 
 def with_contents(db: Database, labels: pa.Table, files: str) -> pa.Table:
     """Rows of skipped images are dropped."""
-    from cmlmi_spark.labels.matching import files_named
-
     labels = labels.append_column("content", files_named(db, files, labels["image"])["content"])
     return readable(labels)
 
@@ -139,7 +129,7 @@ def _is_file(source: str) -> bool:
     return source not in OF_THE_IMAGES and not source.startswith(SPARK_TABLE)
 
 
-def _embedded_keywords(runner: Runner, root: Folder, images: pa.ChunkedArray) -> list["Keywords"]:
+def _embedded_keywords(runner: Runner, root: Folder, images: pa.ChunkedArray) -> list[Keywords]:
     runner.expect(Work.FILES, len(images))
     n_tasks = max(2 * runner.n_cores, len(images) // KEYWORD_FILES_PER_TASK)
     shares = [images.take(rows) for rows in np.array_split(np.arange(len(images)), n_tasks)]
@@ -147,7 +137,5 @@ def _embedded_keywords(runner: Runner, root: Folder, images: pa.ChunkedArray) ->
     return [keywords for share in results for keywords in share]
 
 
-def _read_keywords(root: Folder, images: pa.ChunkedArray) -> list["Keywords"]:
-    from cmlmi_spark.images.keywords import find_keywords
-
+def _read_keywords(root: Folder, images: pa.ChunkedArray) -> list[Keywords]:
     return [with_retries(find_keywords, root, image) for image in images.to_pylist()]

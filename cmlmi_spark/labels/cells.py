@@ -40,6 +40,9 @@ STRUCTURE = re.compile(r"""[\[\]{}]|['"]\s*:""")
 # Where Label Studio keeps a region's words: `choices`, `rectanglelabels`, `polygonlabels`...
 REGION_WORDS = re.compile(r"choices|[a-z]*labels")
 
+Part = tuple[pa.Array, dict[str, pa.Array]]
+"""Some rows' places in the file, and their columns by name."""
+
 
 class NoAnswersError(InputError):
     """The file asks questions, and none is answered."""
@@ -78,6 +81,17 @@ class Cells:
                     f"{MAX_COLUMN_BYTES / 1e9:g} GB of text. Shorten it, or leave it out."
                 )
         return cls(source, form, names, list(map(whole, columns)), numbers, unit)
+
+    @classmethod
+    def of_parts(cls, source: str, form: str, parts: Sequence[Part], unit: str) -> "Cells":
+        """JSON leaves out what is null, so a column that a part lacks is empty there."""
+        names = list(dict.fromkeys(name for _, own in parts for name in own))
+        columns = [
+            pa.chunked_array([own.get(name) or pa.repeat("", len(rows)) for rows, own in parts])
+            for name in names
+        ]
+        numbers = pa.concat_arrays([rows for rows, _ in parts] or [pa.nulls(0)])
+        return cls.within_limits(source, form, names, columns, numbers, unit)
 
     def filled(self, column: int) -> Bools:
         return true_at(pc.not_equal(self.columns[column], ""))

@@ -73,6 +73,7 @@ PART_NAMES = re.compile(r"_SUCCESS|part-\d.*|.*\.parquet")
 NOT_DATA = re.compile(r"(^|/)(\.|_(?![^/]*\.(?i:xml)$))")
 NO_TIME = r" 00:00:00(\.0+)?Z?$|\.0+\b"
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+OF_BAD_WORKBOOKS = BadZipFile, EOFError, KeyError, OSError, SyntaxError, ValueError, zlib.error
 # Any XML tag but those of a cell's own runs of text.
 MARKUP = re.compile(rb"<(?!/?(\w+:)?[rt][ >])")
 
@@ -97,9 +98,8 @@ def read_cells(source: str, settings: LabelSettings) -> Cells:
                 "VOC's XML files. Name a label file, or give 'folders' for the folders' names."
             )
         check_size(sum(xml.values()), source)
-        return _read_voc(
-            {it: folder.child(it).location for it in sorted(xml)}, source, _image_sets(folder)
-        )
+        files = {it: folder.child(it).location for it in sorted(xml)}
+        return _read_voc(files, source, _image_sets(folder))
     if not parts:
         raise empty_file(source)
     check_size(sum(parts.values()), source)
@@ -159,28 +159,18 @@ def _is_parquet(part: Folder) -> bool:
 
 def _read_parts(folder: Folder, names: list[str], source: str, settings: LabelSettings) -> Cells:
     """A subfolder named `split=test` stands for a column, as it does in Spark."""
-    parts = [_read_file(folder.child(name).location, settings) for name in names]
-    columns, numbers = [], []
-    for name, part in zip(names, parts, strict=True):
+    parts = []
+    for name in names:
+        part = _read_file(folder.child(name).location, settings)
         if len(set(part.names)) < len(part.names):
             raise InputError(f"{part.source} has two columns of one name. Remove one.")
         named = dict(zip(part.names, part.columns, strict=True))
         for key, value in re.findall(r"([^/=]+)=([^/]*)/", name):
             value = "" if value == NULL_PARTITION else unquote(value)
             named[key] = pa.repeat(value, len(part.numbers))
-        columns.append(named)
-        numbers.append(pc.binary_join_element_wise(part.numbers.cast(pa.string()), name, " of "))
-    # JSON leaves out what is null, so a part may lack a column.
-    header = list(dict.fromkeys(chain.from_iterable(columns)))
-    blanks = [pa.repeat("", len(part.numbers)) for part in parts]
-    joined = [
-        pa.chunked_array([it.get(key, blank) for it, blank in zip(columns, blanks, strict=True)])
-        for key in header
-    ]
-    form = f"{len(parts)} parts of {parts[0].form}"
-    return Cells.within_limits(
-        source, form, header, joined, pa.concat_arrays(numbers), parts[0].unit
-    )
+        places = pc.binary_join_element_wise(part.numbers.cast(pa.string()), name, " of ")
+        parts.append((places, named))
+    return Cells.of_parts(source, f"{len(parts)} parts of {part.form}", parts, part.unit)
 
 
 @contextmanager
@@ -340,10 +330,7 @@ def _parse_json(text: str, source: str, line: int | None = None) -> Any:
 def _cells_of_records(
     records: Iterable[tuple[int | str, Any]], source: str, form: str, unit: str
 ) -> Cells:
-    """A key that a record lacks is an empty cell."""
-    chunks: dict[str, list[pa.Array]] = {}
-    numbers: list[int | str] = []
-    records = iter(records)
+    parts, records = [], iter(records)
     while batch := list(islice(records, RECORDS_PER_BATCH)):
         for number, record in batch:
             if not isinstance(record, dict):
@@ -351,21 +338,11 @@ def _cells_of_records(
                     f"{source}, {unit} {number}: not an object. "
                     'Write each image as {"image": "a.jpg", "tags": ["tiger"]}.'
                 )
-            if not record.keys() <= chunks.keys():
-                for key in record:
-                    chunks.setdefault(key, [pa.repeat("", len(numbers))])
-        for key, column in chunks.items():
-            column.append(as_strings([cell_text(record.get(key)) for _, record in batch]))
-        numbers += (number for number, _ in batch)
-    columns = [pa.chunked_array(column) for column in chunks.values()]
-    return Cells.within_limits(
-        source,
-        form,
-        list(chunks),
-        columns,
-        pa.array(numbers) if numbers else pa.array([], pa.int64()),
-        unit,
-    )
+        numbers, objects = zip(*batch, strict=True)
+        keys = dict.fromkeys(chain.from_iterable(objects))
+        columns = {key: as_strings([cell_text(it.get(key)) for it in objects]) for key in keys}
+        parts.append((pa.array(numbers), columns))
+    return Cells.of_parts(source, form, parts, unit)
 
 
 def _read_workbook(file: IO[bytes], source: str, settings: LabelSettings) -> Cells:
@@ -383,15 +360,7 @@ def _read_workbook(file: IO[bytes], source: str, settings: LabelSettings) -> Cel
                 for row_number, row in islice(enumerate(_sheet_rows(sheet), start=1), number, None)
             )
             columns, numbers = gather(rows, len(names) + 1)
-        except (
-            BadZipFile,
-            EOFError,
-            KeyError,
-            OSError,
-            SyntaxError,
-            ValueError,
-            zlib.error,
-        ) as error:
+        except OF_BAD_WORKBOOKS as error:
             raise InputError(
                 f"{source} is damaged, or not an Excel workbook. Save it as .xlsx or as CSV."
             ) from error

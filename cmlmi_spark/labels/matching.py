@@ -39,15 +39,6 @@ Folders = Mapping[bytes, bytes]
 """What `possible_folders` left in a table's metadata."""
 
 
-def match_labels(
-    labels: pa.Table, images: pa.Array | pa.ChunkedArray, root: Folder | None
-) -> pa.Table:
-    """As `match_files`, among these names."""
-    with Database() as db:
-        files = db.arrow(pa.table({"image": images.cast(pa.string())}))
-        return match_files(db, labels, files, root)[0]
-
-
 def match_files(
     db: Database, labels: pa.Table, files: str, root: Folder | None
 ) -> tuple[pa.Table, list[str]]:

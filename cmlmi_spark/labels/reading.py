@@ -1,9 +1,8 @@
-"""The three sources of labels: a file, the folders' names, and the images' own keywords."""
+"""What the cells of a label file say about its images."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -50,13 +49,10 @@ from cmlmi_spark.labels.table import (
     label_rows,
     merge_rows,
     resolve_splits,
-    without_repeats,
 )
-from cmlmi_spark.numerics.arrow_columns import Bools, first_few, pack, true_at, unpack, whole
+from cmlmi_spark.numerics.arrow_columns import Bools, first_few, pack, true_at, unpack
 from cmlmi_spark.progress import log
 from cmlmi_spark.settings.sections import LabelSettings
-
-Names: TypeAlias = Sequence[str] | pa.Array | pa.ChunkedArray
 
 TOTALS = ("total", "totals", "total:", "grand total", "sum")
 CODE_FENCE = "```"
@@ -81,7 +77,7 @@ def read_labels(
         cells, image = cells_by_image(source, settings, table)
         rows, reading, is_export = _interpret(cells, image, settings, skipped)
     log.info("Read %s: %s", source, reading)
-    labels = _finish(rows, settings).replace_schema_metadata(rows.schema.metadata)
+    labels = finished(rows, settings).replace_schema_metadata(rows.schema.metadata)
     return as_copies(labels) if is_export else labels
 
 
@@ -111,54 +107,9 @@ def cells_by_image(
     return cells.with_column(image, pc.if_else(cells.filled(image), written[image], "")), image
 
 
-def labels_from_folders(images: Names, settings: LabelSettings) -> pa.Table:
-    """Every folder on an image's path is a tag, but a top folder such as `test` is its split."""
-    names = _strings(images)
-    folders = pc.replace_substring_regex(names, "/?[^/]*$", "")
-    top = pc.replace_substring_regex(folders, "(?s)/.*", "")
-    split = resolve_splits(top)
-    below_top = pc.replace_substring_regex(folders, "^[^/]*", "")
-    tags = pc.split_pattern(pc.if_else(split.is_valid(), below_top, folders), "/")
-    labels = _finish(label_rows(names, tags=_parted(tags, settings), split=split), settings)
-    if not len(unpack(labels["tags"])[1]):
-        raise InputError(
-            "No image is in a folder whose name could be its tag. "
-            "Put the images in subfolders, or give a label file."
-        )
-    return labels
-
-
-def labels_from_keywords(
-    images: Names, keywords: Sequence[Sequence[str]], settings: LabelSettings
-) -> pa.Table:
-    """Labels from a list of keywords for each image."""
-    tags = _parted(pa.array(keywords, WORDS), settings)
-    labels = _finish(label_rows(_strings(images), tags=tags), settings)
-    if not len(unpack(labels["tags"])[1]):
-        raise InputError(
-            "No image or sidecar holds XMP or IPTC keywords. "
-            "Have your photo tool save its metadata to the files, or give a label file."
-        )
-    return labels
-
-
-def _strings(names: Names) -> pa.Array:
-    if isinstance(names, Sequence):
-        return pa.array(names, pa.string())
-    return whole(names).cast(pa.string())
-
-
-def _parted(tags: pa.Array, settings: LabelSettings) -> pa.Array:
-    """A folder's name or a keyword is one tag, unless the user gave a separator."""
-    if settings.tag_separator is None:
-        return tags
-    rows, words = unpack(tags)
-    positions, parts = unpack(split_cells(words, settings.tag_separator))
-    return pack(rows[positions], parts, len(tags))
-
-
-def _finish(rows: pa.Table, settings: LabelSettings) -> pa.Table:
-    labels = without_repeats(respell(merge_rows(rows), settings))
+def finished(rows: pa.Table, settings: LabelSettings) -> pa.Table:
+    """Label rows from any source, as LABELS."""
+    labels = respell(merge_rows(rows), settings)
     check_one_value(labels, fields_of(settings))
     return labels
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -42,26 +43,19 @@ def read_records(source: str, settings: LabelSettings, table: pa.Table | None = 
     """
     if table is None and not Folder.at(source).exists():
         raise InputError(f"There is no file of records {source}: check its name.")
-    try:
-        return _read(source, settings, table)
-    except InputError as error:
-        # The options that find the images of a label file need not suit this one.
-        own = LabelSettings(tags_column=settings.tags_column)
-        if not (settings.image_column or settings.folder_column or settings.sheet):
-            raise
+    with within_memory(source):
         try:
-            return _read(source, own, table)
+            return _read(source, settings, table)
         except InputError:
-            raise error from None
+            # The options that find the images of a label file need not suit this one.
+            if settings.image_column or settings.folder_column or settings.sheet:
+                with suppress(InputError):
+                    return _read(source, LabelSettings(tags_column=settings.tags_column), table)
+            raise
 
 
 def _read(source: str, settings: LabelSettings, table: pa.Table | None) -> pa.Table:
-    with within_memory(source):
-        return _records(*cells_by_image(source, settings, table), settings)
-
-
-def _records(cells: Cells, image: int, settings: LabelSettings) -> pa.Table:
-    source = cells.source
+    cells, image = cells_by_image(source, settings, table)
     cells = about_images(with_products(cells, image), image, settings)
     keys = list(map(name_key, cells.names))
     check_kinds(cells, [image, *(at for at, key in enumerate(keys) if key == ID)])

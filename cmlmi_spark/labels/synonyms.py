@@ -3,15 +3,16 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.labels.opening import lines_of
-from cmlmi_spark.labels.table import pack_boxes, unpack_boxes, with_column, without_repeats
-from cmlmi_spark.numerics.arrow_columns import Bools, first_few, map_distinct, pack, true_at, unpack
+from cmlmi_spark.labels.table import (
+    with_words_replaced,
+)
+from cmlmi_spark.numerics.arrow_columns import first_few, unpack
 from cmlmi_spark.progress import log
 from cmlmi_spark.settings.sections import LabelSettings
 from cmlmi_spark.words.spelling import tidy_spelling, word_key
@@ -21,7 +22,7 @@ INNER_MARK = re.compile(r"(?<=\S) ?(,|-)-? ?(?=\w)")
 
 
 def respell(labels: pa.Table, settings: LabelSettings) -> pa.Table:
-    """Every word as the synonyms file has it, or else in its commonest spelling.
+    """Every word once, as the synonyms file has it, or else in its commonest spelling.
 
     Test rows decide only the words that training rows lack.
     """
@@ -34,7 +35,8 @@ def respell(labels: pa.Table, settings: LabelSettings) -> pa.Table:
             for spelling in _commonest_first(unpack(lists)[1]):
                 key = word_key(spelling, keep_case)
                 chosen.setdefault(key, twins.setdefault(_unpunctuated(key), spelling))
-    return _spelt(labels, lambda word: chosen[word_key(word, keep_case)])
+    kept = {key: [word] for key, word in chosen.items() if word}
+    return with_words_replaced(labels, lambda word: kept.get(word_key(word, keep_case), []))
 
 
 def as_known(labels: pa.Table, vocabulary: Vocabulary) -> pa.Table:
@@ -49,24 +51,7 @@ def as_known(labels: pa.Table, vocabulary: Vocabulary) -> pa.Table:
     if not twins:
         return labels
     log.info("Read as known words: %s", first_few([f"{it} -> {to}" for it, to in twins.items()]))
-    return without_repeats(_spelt(labels, lambda word: twins.get(word, word)))
-
-
-def _spelt(labels: pa.Table, spelling: Callable[[str], str]) -> pa.Table:
-    def as_chosen(spellings: pa.Array) -> tuple[pa.Array, Bools]:
-        words = map_distinct(spellings, spelling, pa.string())
-        return words, true_at(pc.not_equal(words, ""))
-
-    for name in {"tags", "rejected", "copied"}.intersection(labels.column_names):
-        rows, spellings = unpack(labels[name])
-        words, is_word = as_chosen(spellings)
-        labels = with_column(
-            labels, name, pack(rows[is_word], pc.filter(words, is_word), len(labels))
-        )
-    rows, spellings, edges = unpack_boxes(labels["boxes"])
-    words, is_word = as_chosen(spellings)
-    boxes = pack_boxes(rows[is_word], pc.filter(words, is_word), edges[is_word], len(labels))
-    return with_column(labels, "boxes", boxes)
+    return with_words_replaced(labels, lambda word: [twins.get(word, word)])
 
 
 def _unpunctuated(key: str) -> str:

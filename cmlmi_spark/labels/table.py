@@ -1,5 +1,7 @@
 """The table that every form of labels becomes: one row for each image, with each word once."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -43,6 +45,9 @@ SPLITS = {
     **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
 }
 
+Replacing = Callable[[str], Sequence[str]]
+"""From a word to those that take its place."""
+
 
 def label_rows(image: pa.Array, **columns: pa.Array) -> pa.Table:
     """Rows that are yet to be merged. The columns that a source lacks are null."""
@@ -65,6 +70,21 @@ def unpack_boxes(lists: pa.Array | pa.ChunkedArray) -> tuple[Ints, pa.Array, np.
 
 def with_column(labels: pa.Table, name: str, values: pa.Array) -> pa.Table:
     return labels.set_column(labels.schema.get_field_index(name), name, values)
+
+
+def with_words_replaced(
+    labels: pa.Table, of_tag: Replacing, of_rejection: Replacing | None = None
+) -> pa.Table:
+    """Boxes go with their tags, and so by default do rejections."""
+    for name in {"tags", "rejected", "copied"}.intersection(labels.column_names):
+        rows, words = unpack(labels[name])
+        replacing = of_rejection if of_rejection and name == "rejected" else of_tag
+        owners, words = unpack(map_distinct(words, replacing, WORDS))
+        labels = with_column(labels, name, pack(rows[owners], words, len(labels)))
+    rows, words, edges = unpack_boxes(labels["boxes"])
+    owners, words = unpack(map_distinct(words, of_tag, WORDS))
+    boxes = pack_boxes(rows[owners], words, edges[owners], len(labels))
+    return without_repeats(with_column(labels, "boxes", boxes))
 
 
 def resolve_splits(names: pa.Array) -> pa.Array:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cmlmi_spark.errors import DamagedFileError
-from cmlmi_spark.labels import LABELS
+from cmlmi_spark.labels.table import LABELS
 from cmlmi_spark.migrate.descriptions import import_name
 from cmlmi_spark.numerics.arrow_columns import is_among, unpack
 from cmlmi_spark.numerics.seeds import digest

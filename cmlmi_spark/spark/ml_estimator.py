@@ -18,7 +18,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from cmlmi_spark.errors import CmlmiError, InputError
 from cmlmi_spark.features.registry import feature_store, pinned
-from cmlmi_spark.labels import labels_from_keywords
+from cmlmi_spark.labels.embedded import labels_from_keywords
 from cmlmi_spark.labels.table import with_column
 from cmlmi_spark.models.tagging import Rank, Top
 from cmlmi_spark.models.training import train_model

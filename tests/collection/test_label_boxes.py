@@ -4,8 +4,10 @@ import pyarrow as pa
 import pytest
 
 from cmlmi_spark.errors import InputError
-from cmlmi_spark.labels import LABELS, match_labels, read_labels
+from cmlmi_spark.labels.reading import read_labels
+from cmlmi_spark.labels.table import LABELS
 from cmlmi_spark.settings.sections import LabelSettings
+from tests.collection.matching import match_labels
 
 HEADER = "image,word,left,top,right,bottom\n"
 EXPECTED = {

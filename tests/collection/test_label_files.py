@@ -10,9 +10,11 @@ import pytest
 
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.jobs.label_sources import check_labels
-from cmlmi_spark.labels import LABELS, NoAnswersError, read_labels
+from cmlmi_spark.labels.cells import NoAnswersError
 from cmlmi_spark.labels.matching import with_tidy_names
+from cmlmi_spark.labels.reading import read_labels
 from cmlmi_spark.labels.synonyms import as_known
+from cmlmi_spark.labels.table import LABELS
 from cmlmi_spark.settings.sections import LabelSettings
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.words.vocabulary import Vocabulary

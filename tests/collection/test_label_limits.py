@@ -9,7 +9,8 @@ import pytest
 
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.jobs.label_sources import check_labels
-from cmlmi_spark.labels import opening, read_labels
+from cmlmi_spark.labels import opening
+from cmlmi_spark.labels.reading import read_labels
 from cmlmi_spark.settings.sections import LabelSettings
 
 FORMS = ["csv", "jsonl", "json", "parquet", "xlsx"]

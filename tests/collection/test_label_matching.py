@@ -4,16 +4,13 @@ import pyarrow as pa
 import pytest
 
 from cmlmi_spark.errors import InputError
-from cmlmi_spark.labels import (
-    LABELS,
-    labels_from_folders,
-    labels_from_keywords,
-    match_labels,
-    read_labels,
-)
+from cmlmi_spark.labels.embedded import labels_from_folders, labels_from_keywords
+from cmlmi_spark.labels.reading import read_labels
+from cmlmi_spark.labels.table import LABELS
 from cmlmi_spark.settings.sections import LabelSettings
 from cmlmi_spark.spreadsheet import write_csv
 from cmlmi_spark.storage import Folder
+from tests.collection.matching import match_labels
 
 DECOMPOSED = "e\u0301te\u0301/a.JPG"
 IMAGES = ["zoo/1.jpg", "zoo/1.NEF", "zoo/1.psd", "v1.2.png", "b.jpg", "b.png", "B.png", DECOMPOSED]

@@ -12,12 +12,13 @@ from cmlmi_spark.images import decoding, jpeg_xl, unreadable
 from cmlmi_spark.images.decoding import UnreadableImage, decode_image, upright_size
 from cmlmi_spark.images.keywords import find_keywords
 from cmlmi_spark.images.raw_pairs import photographs
-from cmlmi_spark.labels import match_labels, read_labels
+from cmlmi_spark.labels.reading import read_labels
 from cmlmi_spark.models.learning.examples import gather_examples
 from cmlmi_spark.settings.sections import LabelSettings
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.verdicts.recording import training_import
 from cmlmi_spark.verdicts.standing import Verdicts
+from tests.collection.matching import match_labels
 from tests.collection.pictures import ANY_SIZE, difference, dng, picture, saved
 from tests.export.shelf import Shelf
 

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from cmlmi_spark.errors import InputError
-from cmlmi_spark.labels import match_labels, read_labels
+from cmlmi_spark.labels.reading import read_labels
 from cmlmi_spark.labels.records import (
     match_records,
     read_records,
@@ -17,6 +17,7 @@ from cmlmi_spark.labels.records import (
 )
 from cmlmi_spark.settings.sections import LabelSettings
 from cmlmi_spark.workspace.sql import Database
+from tests.collection.matching import match_labels
 
 FILES = pa.array(["a.jpg", "b.jpg", "c.jpg", "d.jpg"])
 SHOPIFY = """Handle,Title,Tags,Option1 Value,Image Src,Image Position

@@ -12,7 +12,7 @@ from cmlmi_spark.index.manifest import Manifest, Segment
 from cmlmi_spark.index.scoring import is_kept, scores_table
 from cmlmi_spark.index.segments import write_segment
 from cmlmi_spark.index.updating import update_index
-from cmlmi_spark.labels import LABELS
+from cmlmi_spark.labels.table import LABELS
 from cmlmi_spark.models.calibration.thresholds import PRECISIONS
 from cmlmi_spark.runners.runner import Runner
 from cmlmi_spark.storage import Folder

@@ -10,7 +10,7 @@ from pycocotools.coco import COCO
 
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.index.reader import Index
-from cmlmi_spark.labels import read_labels
+from cmlmi_spark.labels.reading import read_labels
 from cmlmi_spark.settings.sections import LabelSettings
 from tests.collection import pictures
 from tests.export.shelf import AWKWARD_WORDS, BOX, Shelf, picture

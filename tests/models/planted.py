@@ -15,7 +15,7 @@ import pyarrow as pa
 from cmlmi_spark.features.extractors import band_mixture
 from cmlmi_spark.features.regions import REGIONS, histograms
 from cmlmi_spark.features.registry import feature_store
-from cmlmi_spark.labels import LABELS
+from cmlmi_spark.labels.table import LABELS
 from cmlmi_spark.models.basis import Batch
 from cmlmi_spark.models.model import Model, load_model
 from cmlmi_spark.models.shortlist import Shortlist

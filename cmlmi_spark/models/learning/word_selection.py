@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cmlmi_spark.errors import InputError
-from cmlmi_spark.labels.opening import as_text, open_source
+from cmlmi_spark.labels.opening import lines_of
 from cmlmi_spark.models.learning.examples import gather_examples, has_any
 from cmlmi_spark.settings import Settings
 from cmlmi_spark.words.spelling import tidy_spelling, word_key
@@ -14,8 +14,7 @@ from cmlmi_spark.words.spelling import tidy_spelling, word_key
 
 def read_vocabulary(path: str) -> list[str]:
     """One word a line."""
-    with open_source(path) as file:
-        return list(filter(None, map(tidy_spelling, as_text(file))))
+    return list(filter(None, map(tidy_spelling, lines_of(path))))
 
 
 def choose_words(
