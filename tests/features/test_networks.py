@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from huggingface_hub import constants, hf_hub_download, utils
 from numpy.testing import assert_allclose
 from PIL import Image
 
@@ -43,8 +44,6 @@ def siglip():
 
 def as_a_folder(network, folder):
     """The hub's cached files, as a closed cluster would hold them."""
-    from huggingface_hub import hf_hub_download
-
     for name in ("config.json", "model.safetensors"):
         cached = hf_hub_download(network.name, name, revision=network.revision)
         (folder / name).symlink_to(Path(cached).resolve())
@@ -73,6 +72,7 @@ def tiny(folder, kind="Dinov2", **design):
 
 @pytest.fixture
 def own_cache(tmp_path, monkeypatch):
+    """For compiled networks alone: the hub's client chose its folder when it was imported."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return tmp_path / "cache/cmlmi"
 
@@ -180,7 +180,7 @@ def test_avx2_gives_the_same_features_and_nothing_reports_home_or_needs_torch(
     photographs[0].save(tmp_path / "in.png")
     (home := tmp_path / "home").mkdir()
     kept = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    hub = networks.network_file(dinov2.dinov2, "config.json").parents[3]
+    hub = networks.network_file(dinov2.dinov2, "model.safetensors").parents[3]
     variables = {
         **{"HOME": home, "XDG_CACHE_HOME": kept, "HF_HUB_CACHE": hub},
         **{"PYTHONPATH": Path(networks.__file__).parents[2], "ONEDNN_MAX_CPU_ISA": "AVX2"},
@@ -194,8 +194,6 @@ def test_avx2_gives_the_same_features_and_nothing_reports_home_or_needs_torch(
 
 
 def test_the_hubs_client_says_nothing_of_its_user(monkeypatch):
-    from huggingface_hub import constants, utils
-
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", False)
     networks.hub_options(Network(name="our/network"))
     assert "torch" not in utils.build_hf_headers(token=False)["user-agent"]
