@@ -1,6 +1,6 @@
 """`annotate`'s choice of words, made among those that the index kept."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import compress
 
@@ -11,7 +11,7 @@ from cmlmi_spark.export.selection import Selection
 from cmlmi_spark.index.reader import LIKELY, Index, IndexedImage
 from cmlmi_spark.models.model import Model, load_model
 from cmlmi_spark.models.scorer import distinctiveness
-from cmlmi_spark.models.tagging import value_bars
+from cmlmi_spark.models.tagging import first_words, value_bars
 from cmlmi_spark.words.spelling import word_key
 
 
@@ -28,7 +28,7 @@ class Chooser:
         self._choice, self._settings = choice, model.settings
         self._hierarchy, self._thesaurus = index.hierarchy, index.thesaurus
         self._fields, self._value_bars = model.fields, value_bars(model, choice, has_text)
-        self._left_out_fields = set(map(model.fields.of, compress(model.words, is_left_out)))
+        self._left_out_fields = model.fields.among(compress(model.words, is_left_out))
         self._top_words = index.manifest.top_words
         self._bars = dict(zip(model.words, bars.tolist(), strict=True))
         self._priors = dict(zip(model.words, priors, strict=True))
@@ -42,6 +42,7 @@ class Chooser:
             model.words[word]: float(merits[word])
             for word in np.argsort(-merits)
             if np.float32(bars[word]) < model.cutoffs[word] and not is_left_out[word]
+            if choice.top is None or not model.field_numbers[word]
         }
         self._at_risk = {word: it for word, it in at_risk.items() if word not in self._taught}
         self._taught_at_risk = {word: it for word, it in at_risk.items() if word in self._taught}
@@ -49,25 +50,23 @@ class Chooser:
     def choose(self, image: IndexedImage) -> ChosenImage:
         """People's tags gain the words that they imply, as the predicted ones do."""
         people, known = self._peoples(image)
-        learned = (it for it in image.predicted if it.word in self._bars and it.word not in known)
-        passing = [tag for tag in learned if tag.probability >= self._bars[tag.word]]
-        order = np.argsort(-self._merits(tag[:2] for tag in passing), kind="stable")
-        words = self._hierarchy.choose((passing[it].word for it in order), self._choice.top)
+        # Where a value is left out, an unlikely one must not stand in for it.
+        offered = [
+            (word, probability)
+            for word, probability, _ in image.predicted
+            if word not in known and (probability > LIKELY or not self._left_out_fields.of(word))
+        ]
+        passing = [it for it in offered if it[1] >= self._bars.get(it[0], np.inf)]
+        ranked = (passing[it] for it in np.argsort(-self._merits(passing), kind="stable"))
+        words = first_words(ranked, self._hierarchy, self._fields, self._choice.top)
         held = {tag.word: tag for tag in image.predicted}
         chosen = [held[word] for word in words if word not in known]
         if self._choice.rank == "likely":
             chosen = self._hierarchy.likeliest_first(chosen)
         rejected = [word for word in image.rejected if word not in self._left_out]
-        values = self._fields.choose(self._values(image, known), self._value_bars, people)
+        values = self._fields.choose(offered, self._value_bars, people)
         whole = ChosenImage(**vars(image), values=values)
         return replace(whole, predicted=chosen, tags=people, rejected=rejected)
-
-    def _values(self, image: IndexedImage, known: set[str]) -> Iterator[tuple[str, float]]:
-        """Where a value is left out, an unlikely one must not stand in for it."""
-        for word, probability, _ in image.predicted if self._fields else ():
-            is_best = probability > LIKELY or self._fields.of(word) not in self._left_out_fields
-            if is_best and word not in known:
-                yield word, probability
 
     def _peoples(self, image: IndexedImage) -> tuple[list[str], set[str]]:
         """Their words to export, and those that are no news as predictions."""
@@ -86,7 +85,8 @@ class Chooser:
             return False
         held = {*(tag.word for tag in image.predicted), *image.rejected}
         best_missing = max(_best_of(self._taught_at_risk, held), self._best_trained(image, held))
-        counted = self._thesaurus.narrowest(tag.word for tag in chosen.predicted)
+        narrowest = self._thesaurus.narrowest(tag.word for tag in chosen.predicted)
+        counted = [it for it in narrowest if not self._fields.of(it)]
         if len(counted) != self._choice.top:
             return best_missing > 0
         merits = self._merits(tag[:2] for tag in chosen.predicted if tag.word in counted)

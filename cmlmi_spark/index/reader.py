@@ -33,7 +33,7 @@ from cmlmi_spark.words.hierarchy import Hierarchy
 from cmlmi_spark.words.thesaurus import Thesaurus
 from cmlmi_spark.words.vocabulary import Vocabulary
 from cmlmi_spark.workspace.records import Records
-from cmlmi_spark.workspace.tables import as_indices, as_numpy
+from cmlmi_spark.workspace.tables import as_indices, as_numpy, read_table
 from cmlmi_spark.workspace.versions import Version, Workspace
 
 if TYPE_CHECKING:
@@ -481,6 +481,18 @@ class Index:
         """Each file's place among the rows of all segments."""
         rows = as_numpy(self._files.read(["row"])["row"])
         return np.repeat(self._first_entry[:-1], np.diff(self._first_file)) + rows
+
+    @cached_property
+    def have_text(self) -> np.ndarray:
+        """(n_entries,): whether the model read a text for each."""
+        parts = [np.zeros(0, bool)]
+        for it in self.manifest.segments:
+            if it.has_text:
+                texts = read_table(self.workspace.folder, it.scores, ["text"])["text"]
+                parts.append(as_numpy(pc.not_equal(texts, "")))
+            else:
+                parts.append(np.zeros(it.contents, bool))
+        return np.concatenate(parts)
 
     @cached_property
     def _names(self) -> pa.Array:

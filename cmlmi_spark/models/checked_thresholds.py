@@ -11,17 +11,13 @@ from cmlmi_spark.storage import Folder
 from cmlmi_spark.workspace.tables import read_table
 
 
-def checked_thresholds(
-    checks: dict[str, Any], words: list[str], held_out: np.ndarray, precision: float
-) -> np.ndarray:
+def checked_thresholds(checks: dict[str, Any], words: list[str], precision: float) -> np.ndarray:
     """(n_words,): one bar for all, which each word's own answers have shifted by some bins."""
-    bar = checks["bars"][row_of(precision)]
-    bars = np.full(len(words), np.inf, np.float32)
-    if bar is not None:
-        shifts = [checks["shifts"].get(it, 0) for it in words]
-        bins = bins_of(np.array([bar], np.float32)) - np.array(shifts, int)
-        bars = np.append(EDGES, np.float32("inf"))[bins.clip(0, N_BINS)]
-    return np.maximum(bars, held_out) if checks["only_raise"] else bars
+    if (bar := checks["bars"][row_of(precision)]) is None:
+        return np.full(len(words), np.inf, np.float32)
+    shifts = [checks["shifts"].get(it, 0) for it in words]
+    bins = bins_of(np.array([bar], np.float32)) - np.array(shifts, int)
+    return np.append(EDGES, np.float32("inf"))[bins.clip(0, N_BINS)]
 
 
 def learned_digest(model: Folder) -> str:

@@ -115,9 +115,16 @@ class Model(Scorer):
         bars = self.held_out_thresholds(precision, has_text)
         if not self.checks:
             return bars
-        words = self.vocabulary["word"].to_pylist()
-        checked = checked_thresholds(self.checks, words, bars, precision)
+        checked = checked_thresholds(self.checks, self.vocabulary["word"].to_pylist(), precision)
+        checked = np.maximum(checked, self.floors(bars, self.checks["only_raise"]))
         return np.where(self.are_checked(self.checks["heads"]), checked, bars)
+
+    def floors(self, bars: np.ndarray, only_raise: bool) -> np.ndarray:
+        """The held-out bars that checks cannot lower, and 0 for the rest.
+
+        Checks pool all words, whereas a precision must hold for each field.
+        """
+        return np.where(only_raise | (self.field_numbers > 0), bars, 0)
 
     def are_checked(self, heads: Collection[str]) -> np.ndarray:
         """(n_words,): checks speak for the trained words, and for others with one of `heads`."""

@@ -1,6 +1,6 @@
 """Which of an image's words to give."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from numbers import Integral, Real
@@ -16,7 +16,8 @@ from cmlmi_spark.models.field_shares import value_columns
 from cmlmi_spark.models.model import Model
 from cmlmi_spark.models.scorer import Prediction, distinctiveness
 from cmlmi_spark.progress import log
-from cmlmi_spark.words.fields import Value, values_as_json
+from cmlmi_spark.words.fields import Fields, Value, values_as_json
+from cmlmi_spark.words.hierarchy import Hierarchy
 from cmlmi_spark.workspace.feature_store import Features
 
 Top: TypeAlias = int | Literal["all"] | None
@@ -134,8 +135,22 @@ def choose_words(
     ):
         merit = probabilities if choice.rank == "likely" else lifts
         order = np.argsort(-merit, kind="stable")
-        ranked = map(model.words.__getitem__, order[probabilities[order] >= bars[order]])
-        yield model.hierarchy.choose(ranked, choice.top)
+        passing = order[probabilities[order] >= bars[order]]
+        ranked = ((model.words[it], probabilities[it]) for it in passing)
+        yield first_words(ranked, model.hierarchy, model.fields, choice.top)
+
+
+def first_words(
+    ranked: Iterable[tuple[str, float]], hierarchy: Hierarchy, fields: Fields, top: int | None
+) -> list[str]:
+    """Under a `top`, a field gives its likeliest value alone, which takes no other word's place."""
+    if top is None or not fields:
+        return hierarchy.choose((word for word, _ in ranked), top)
+    probabilities = dict(ranked)
+    rising = sorted(probabilities, key=probabilities.__getitem__, reverse=True)[::-1]
+    values = {name: word for word in rising if (name := fields.of(word))}.values()
+    plain = hierarchy.choose((word for word in probabilities if not fields.of(word)), top)
+    return hierarchy.choose([*values, *plain], None)
 
 
 def abstaining(model: Model, precision: float) -> list[str]:

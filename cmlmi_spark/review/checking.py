@@ -201,30 +201,42 @@ class _Sample:
         groups = len(own) + np.arange(self.model.n_words) % OTHER_GROUPS
         groups[own] = np.arange(len(own))
         counts = np.zeros((len(own) + OTHER_GROUPS, N_BINS), int)
-        for words, probabilities in self._tags():
+        for _, words, probabilities in self._tags():
             np.add.at(counts, (groups[words], bins_of(probabilities)), 1)
         said = bins_of(sampled.probabilities), groups[sampled.words], says(answers, YES)
         curve, moved, shifts = PrecisionCurve.fit_by_word(*said, counts, self._doubt)
         names = self.model.vocabulary["word"].to_pylist()
         shifted = {name: int(it) for name, it in zip(names, shifts[groups], strict=True) if it}
-        return _Bars(curve, curve.first_bins(moved, PRECISIONS), [moved] * len(PRECISIONS), shifted)
+        given = (
+            self._given(False, shifts[groups]) if self.model.fields else [moved] * len(PRECISIONS)
+        )
+        return _Bars(curve, curve.first_bins(moved, PRECISIONS), given, shifted)
 
     def _raised(self) -> _Bars:
         """The words' own bars stay wherever their tags are likely to have the precision."""
-        own = [self.model.held_out_thresholds(it, has_text=True) for it in PRECISIONS]
-        counts, given = np.zeros(N_BINS, int), np.zeros((len(own), N_BINS), int)
-        for words, probabilities in self._tags():
-            counts += count_by_bin(probabilities)
-            given += [count_by_bin(probabilities[probabilities >= it[words]]) for it in own]
+        counts = sum((count_by_bin(it.probabilities) for it in self._tags()), np.zeros(N_BINS, int))
+        given = self._given(True, np.zeros(self.model.n_words, int))
         likely = [self.curve.share(it).precision if it.any() else 0 for it in given]
         firsts = np.where(likely >= PRECISIONS, 0, self.curve.first_bins(counts, PRECISIONS))
-        return _Bars(self.curve, firsts, list(given), {})
+        return _Bars(self.curve, firsts, given, {})
 
-    def _tags(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The words and probabilities of all that the sample speaks for."""
+    def _given(self, only_raise: bool, shifts: np.ndarray) -> list[np.ndarray]:
+        """As `_Bars.counts`, once each word's tags have moved by its shift."""
+        model, given = self.model, np.zeros((len(PRECISIONS), N_BINS), int)
+        own = [[model.held_out_thresholds(it, kind) for kind in (False, True)] for it in PRECISIONS]
+        floors = model.floors(np.array(own), only_raise)
+        for tags in self._tags():
+            kinds = self.backlog.index.have_text[self.backlog.entries_of(tags)].astype(int)
+            bins = np.minimum(bins_of(tags.probabilities) + shifts[tags.words], N_BINS - 1)
+            for counts, floor in zip(given, floors, strict=True):
+                passes = (tags.probabilities >= floor[kinds, tags.words]) & (bins >= 0)
+                counts += np.bincount(bins[passes], minlength=N_BINS)
+        return list(given)
+
+    def _tags(self) -> Iterator[Tags]:
+        """All that the sample speaks for."""
         are_checked = self.model.are_checked(self._heads)
-        for _, words, probabilities in self.backlog.tags(self.found[1].keys):
-            yield words[are_checked[words]], probabilities[are_checked[words]]
+        return (it.take(are_checked[it.words]) for it in self.backlog.tags(self.found[1].keys))
 
     @cached_property
     def _heads(self) -> list[str]:

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shutil
+from dataclasses import replace
 
 import duckdb
 import numpy as np
@@ -18,13 +19,16 @@ from cmlmi_spark.index.reader import Index
 from cmlmi_spark.index.sql import view_sql
 from cmlmi_spark.jobs.answering import undo
 from cmlmi_spark.models.calibration.fields import HeldOut, field_bars, fit_shares
-from cmlmi_spark.models.calibration.thresholds import row_of
+from cmlmi_spark.models.calibration.thresholds import PRECISIONS, row_of
 from cmlmi_spark.models.field_shares import log_shares
+from cmlmi_spark.models.tagging import first_words
 from cmlmi_spark.verdicts.recording import Answer, record
 from cmlmi_spark.verdicts.standing import Verdicts
 from cmlmi_spark.verdicts.training_data import TrainingData
 from cmlmi_spark.web.access import Access
 from cmlmi_spark.web.app import create_app
+from cmlmi_spark.words.fields import Fields
+from cmlmi_spark.words.hierarchy import Hierarchy
 from cmlmi_spark.workspace.versions import Workspace
 
 PAINTS = {"Red": (200, 30, 30), "Navy Blue": (20, 30, 120), "Green, dark": (20, 110, 40)}
@@ -121,6 +125,34 @@ def test_a_csv_has_a_row_an_image_and_its_guesses_are_no_labels(shop):
     assert '"{""colour:Red"": ""urn:red""}"' in text
     assert "60.png,,upsert,Red," in text
     assert shop.correct(text)["recorded"] == 0
+
+
+def test_a_field_gives_one_value_and_leaves_the_top_to_other_words():
+    ranked = [("colour:Pink", 0.2), ("colour:Red", 0.7), ("shiny", 0.1), ("matt", 0.05)]
+    flat, fields = Hierarchy([], {}), Fields(("colour",))
+    assert first_words(ranked, flat, fields, 1) == ["colour:Red", "shiny"]
+    assert len(first_words(ranked, flat, fields, None)) == 4
+
+
+def test_a_csv_holds_no_unlikely_guess_unless_asked(shop):
+    shop.correct("image,word,answer\n60.png,colour:Red,no")
+    assert "60.png,,upsert,,,," in shop("export", "--format", "csv")
+    assert "60.png,,upsert,,,," not in shop("export", "--format", "csv", "--min-probability", 0)
+    for command in (["export"], ["annotate", shop.images]):
+        assert [it["word"] for it in shop.by_image(*command)["58.png"]["tags"]] == [
+            "colour:Navy Blue"
+        ]
+
+
+def test_checks_never_lower_a_fields_bar(shop):
+    model = indexed_model(Index.open(shop.workspace))
+
+    def checked(bar):
+        checks = {"bars": [bar] * len(PRECISIONS), "shifts": {}, "heads": [], "only_raise": False}
+        return replace(model, checks=checks).thresholds(0.8)
+
+    assert np.array_equal(checked(0.05), model.thresholds(0.8))
+    assert np.isinf(checked(None)).all()
 
 
 def test_an_empty_cell_is_not_measured(shop):

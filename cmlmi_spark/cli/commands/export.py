@@ -78,7 +78,7 @@ def command(
     output. Sidecars go beside the images, or into the folder TARGET; they keep all that they hold,
     and the images are never modified. Label Studio's tasks get their labelling configuration
     beside them, in a file that ends in .xml. Unless options choose the words, only a table gets
-    those that are less likely than 0.5.
+    those that are less likely than 0.5, and not the CSV of a workspace with fields.
 
     \b
     Examples:
@@ -116,8 +116,6 @@ def command(
         raise InputError("--sidecar-name is for sidecars: add --format xmp, or leave it out.")
     if image_url and output_format != "label-studio":
         raise InputError("--image-url is for tasks: add --format label-studio, or leave it out.")
-    if output_format not in TABLES and not _is_given("top", "min_probability", "precision"):
-        choice["min_probability"] = LIKELY  # Other tools show an unlikely tag like any other.
     if not target and output_format == "label-studio":
         raise InputError("Label Studio needs two files: name a TARGET, such as tasks.json.")
     if (
@@ -135,6 +133,12 @@ def command(
     with kept_from_gc(workspace), ExitStack() as stack:
         index = Index.open(workspace)
         cursor = Cursor.of(index)
+        # Other tools, and a CSV with a row for each image, show an unlikely tag like any other.
+        is_bare = output_format not in TABLES or (
+            output_format == "csv" and index.vocabulary.fields
+        )
+        if is_bare and not _is_given("top", "min_probability", "precision"):
+            choice["min_probability"] = LIKELY
         selection = Selection.of(index, tag_choice(**choice), new, leave_out)
         by_image = ImageRows(index.vocabulary.fields, selection.choice, index.thesaurus)
         form: Format = Table(output_format, by_image)
