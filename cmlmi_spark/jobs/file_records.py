@@ -39,7 +39,11 @@ def with_records(
     kept = Records.open(workspace.folder, version.records).of(names)
     records: list[Mapping[str, str | None]] = [kept.get(it, {}) for it in names]
     if source:
-        namings = [names, [it.shown for it in files], places, [it.name for it in files]]
+        namings = [names, places]
+        for written in ([it.shown for it in files], [it.name for it in files]):
+            # In the collection, a name without its subfolder is another file's.
+            ways = zip(written, names, places, strict=True)
+            namings.append([it if own == at or it.endswith(own) else own for it, own, at in ways])
         given = _given(source, settings or LabelSettings(), namings, [ID, *columns])
         records = [{**old, **new} for old, new in zip(records, given, strict=True)]
     texts = [text_of(it, columns) for it in records]

@@ -8,8 +8,10 @@ import pytest
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.features.text import TEXT, text_of
 from cmlmi_spark.index.changes import changes_between
+from cmlmi_spark.jobs.file_records import with_records
 from cmlmi_spark.jobs.reindex import reindex
 from cmlmi_spark.jobs.repair import repair
+from cmlmi_spark.models.annotation import find_files
 from cmlmi_spark.settings.sections import RecordSettings
 from cmlmi_spark.upkeep.garbage import collect_garbage
 from cmlmi_spark.upkeep.verification import verify
@@ -17,7 +19,7 @@ from cmlmi_spark.verdicts import edit_detection
 from cmlmi_spark.verdicts.edit_detection import Likeness
 from cmlmi_spark.workspace.records import Records
 from cmlmi_spark.workspace.restoring import roll_back
-from tests.index.library import DiceModel
+from tests.index.library import DiceModel, picture
 
 CATALOGUE = "image,id,title,year\n" + "".join(
     f"{it:02d}.png,A{it},Title {it},190{it}\n" for it in range(6)
@@ -156,3 +158,18 @@ def test_a_replaced_picture_leaves_its_record_to_no_older_copy(described, monkey
     found = ids(described)
     assert [found[it] for it in ("00.png", "placeholder.png", "spare.png")] == ["A0", None, "A1"]
     assert_scored_by_titles(described)
+
+
+def test_a_named_file_never_gets_the_record_of_a_namesake_in_the_collection(described, tmp_path):
+    for place in (described.images / "box", tmp_path / "inbox"):
+        place.mkdir()
+        for name in ("00.png", "01.png"):
+            (place / name).write_bytes(picture(30))
+    (path := tmp_path / "given.csv").write_text(CATALOGUE + "box/00.png,B,Boxed,1950\n")
+
+    def ids_in(folder):
+        workspace, files = described.workspace, find_files([str(folder)])
+        return [it.id for it in with_records(workspace, workspace.current(), files, [], str(path))]
+
+    assert ids_in(described.images / "box") == ["B", None]
+    assert ids_in(tmp_path / "inbox") == ["A0", "A1"]
