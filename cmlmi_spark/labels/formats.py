@@ -103,7 +103,7 @@ def read_cells(source: str, settings: LabelSettings) -> Cells:
     if not parts:
         raise empty_file(source)
     check_size(sum(parts.values()), source)
-    if any(name.endswith(".parquet") for name in parts) or _is_parquet(folder.child(min(parts))):
+    if any(name.endswith(".parquet") for name in parts):
         return _read_parquet(folder, source)
     return _read_parts(folder, sorted(parts), source, settings)
 
@@ -150,11 +150,6 @@ def _image_sets(folder: Folder) -> dict[str, str]:
     sets = Folder(folder.location.removesuffix("/Annotations")).child("ImageSets/Main")
     names = sorted(_file_sizes(sets)) if _is_folder(sets) else []
     return {it: sets.child(it).location for it in names if it.endswith(".txt")}
-
-
-def _is_parquet(part: Folder) -> bool:
-    with open_source(part.location) as file:
-        return file.read(4) == b"PAR1"
 
 
 def _read_parts(folder: Folder, names: list[str], source: str, settings: LabelSettings) -> Cells:

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,8 @@ from cmlmi_spark.workspace.tables import read_table
 from cmlmi_spark.workspace.versions import Version, Workspace
 
 REMEMBERED = 100_000
+
+T = TypeVar("T")
 
 
 class Names:
@@ -58,6 +60,11 @@ class Renamed(NamedTuple):
     """The one whose place in the tree it has."""
 
 
+def _remembered(method: Callable[[Any, str], T]) -> cached_property[Callable[[str], T]]:
+    """Each instance keeps its own answers, so a call need not hash the instance."""
+    return cached_property(lambda self: lru_cache(REMEMBERED)(partial(method, self)))
+
+
 @dataclass(frozen=True)
 class Thesaurus:
     """Any name is accepted for a word. With no file and no renames, each stands for itself."""
@@ -86,13 +93,15 @@ class Thesaurus:
     def __reduce__(self) -> tuple[Any, ...]:
         return Thesaurus, (self.folder, self.file, self.renames, self.keep_case)
 
+    @_remembered
     def word(self, name: str) -> str:
         """The word that it stands for. A name that is not known stands for itself."""
-        return self._word(name) if self else name
+        return self._meaning(name).word if self else name
 
     def knows(self, name: str) -> bool:
         return self._root(name) in self._renamed or self._meaning(name).concept is not None
 
+    @_remembered
     def broader(self, name: str) -> list[str]:
         """The words directly above it."""
         word, concept = self._meaning(name)
@@ -101,17 +110,20 @@ class Thesaurus:
         above = (self.word(self._table.name(it)) for it in self._table.broader(concept))
         return [it for it in dict.fromkeys(above) if it != word]
 
+    @_remembered
     def above(self, name: str) -> tuple[str, ...]:
         """All the words that it implies, the nearest first."""
-        return self._above(name) if self.file else ()
+        return _reached(self.word(name), self.broader)[1:] if self.file else ()
 
+    @_remembered
     def in_any_meaning(self, name: str) -> tuple[str, ...]:
         """The word, and all that it implies in any of its meanings, as Crow does birds."""
-        return self._in_any_meaning(name)
+        return _reached(self.word(name), self._maybe_broader)
 
+    @_remembered
     def uri(self, name: str) -> str | None:
         """None too for a word that is the name of several concepts."""
-        return self._uri(name) if self.file else None
+        return self._fact("uri", name)
 
     def with_broader(self, words: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(it for word in words for it in (word, *self.above(word))))
@@ -177,31 +189,14 @@ class Thesaurus:
     def _table(self) -> Names | None:
         return _open(self.folder, self.file) if self.folder and self.file else None
 
-    @cached_property
-    def _word(self) -> Callable[[str], str]:
-        return lru_cache(REMEMBERED)(lambda name: self._meaning(name).word)
-
     def _fact(self, column: str, name: str) -> Any:
         concept = self._meaning(name).concept
         return self._table.fact(concept, column) if self._table and concept is not None else None
 
-    @cached_property
-    def _uri(self) -> Callable[[str], str | None]:
-        return lru_cache(REMEMBERED)(partial(self._fact, "uri"))
-
-    @cached_property
-    def _above(self) -> Callable[[str], tuple[str, ...]]:
-        broader = lru_cache(REMEMBERED)(self.broader)
-        return lru_cache(REMEMBERED)(lambda name: _reached(self.word(name), broader)[1:])
-
-    @cached_property
-    def _in_any_meaning(self) -> Callable[[str], tuple[str, ...]]:
-        def broader(word: str) -> list[str]:
-            rows, table = self._fact("maybe_broader", word), self._table
-            maybe = [self.word(table.name(it)) for it in rows] if rows and table else []
-            return maybe or self.broader(word)
-
-        return lru_cache(REMEMBERED)(lambda name: _reached(self.word(name), broader))
+    def _maybe_broader(self, word: str) -> list[str]:
+        rows, table = self._fact("maybe_broader", word), self._table
+        maybe = [self.word(table.name(it)) for it in rows] if rows and table else []
+        return maybe or self.broader(word)
 
 
 def _reached(word: str, broader: Callable[[str], list[str]]) -> tuple[str, ...]:

@@ -46,11 +46,10 @@ class Records(LayeredTable):
     @classmethod
     def open(cls, folder: Folder, stored: Mapping[str, Any] | None) -> Self:
         """`stored` is a version's `records`, or an index's."""
-        base, deltas, columns, text_columns = (
-            tuple((stored or {}).get(it, ()))
-            for it in ("base", "deltas", "columns", "text_columns")
-        )
-        base, deltas = (tuple(Layer(*it) for it in own) for own in (base, deltas))
+        if not stored:
+            return cls(folder, layout_of(()))
+        base, deltas = (tuple(Layer(*it) for it in stored[key]) for key in ("base", "deltas"))
+        columns, text_columns = tuple(stored["columns"]), tuple(stored["text_columns"])
         return cls(folder, layout_of(columns), base, deltas, columns, text_columns)
 
     @staticmethod
