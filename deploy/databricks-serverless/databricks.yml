@@ -1,4 +1,4 @@
-# The whole night on serverless compute. NEVER RUN on Databricks: docs/platforms.md has its limits.
+# The whole night on serverless compute. NEVER RUN on Databricks: docs/cluster.md#managed-clusters has its limits.
 # Run `make cluster-wheel`, change the names below, and in this folder: databricks bundle deploy
 bundle:
   name: cmlmi-serverless

@@ -1,4 +1,4 @@
-# The whole night, as a Databricks bundle. NEVER RUN on Databricks: see docs/platforms.md.
+# The whole night, as a Databricks bundle. NEVER RUN on Databricks: see docs/cluster.md#managed-clusters.
 # Run `make cluster-wheel`, change the names below, and in this folder: databricks bundle deploy
 bundle:
   name: cmlmi

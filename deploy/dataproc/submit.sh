@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: STAGING=gs://BUCKET/FOLDER REGION=NAME deploy/dataproc/submit.sh jobs/run.py ARGUMENT...
 #
-# NEVER RUN on Dataproc: see docs/platforms.md.
+# NEVER RUN on Dataproc: see docs/cluster.md#managed-clusters.
 # Starts a cluster, runs one job on it, and deletes it. Run `make cluster-wheel` first.
 # EXTRAS=deep installs what a GPU needs.
 set -euo pipefail

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: STAGING=s3://BUCKET/FOLDER deploy/emr/submit.sh jobs/run.py ARGUMENT...
 #
-# NEVER RUN on EMR: see docs/platforms.md.
+# NEVER RUN on EMR: see docs/cluster.md#managed-clusters.
 # Starts a cluster that runs one job and then ends. Run `make cluster-wheel` first.
 # EXTRAS=deep installs what a GPU needs.
 set -euo pipefail

@@ -20,7 +20,8 @@ def run(name):
 
 def test_every_example_is_in_a_section_that_is_run():
     sections = [it for it in PAGE.read_text().split("\n## ") if "```python" in it]
-    assert [it.split()[0] for it in sections] == ["Tagger", "Curator", "TagEstimator", "MISVM"]
+    names = [it.split()[0] for it in sections]
+    assert names == ["Tagger", "Curator", "Indexer", "TagEstimator", "MISVM"]
 
 
 @pytest.fixture
@@ -36,13 +37,24 @@ def test_tagger(capsys):
     assert "0001.jpg ['green']" in lines
 
 
-def test_curator(workspace, tmp_path, monkeypatch, capsys):
+@pytest.fixture
+def beside_a_copy(workspace, tmp_path, monkeypatch):
     shutil.copytree(workspace, tmp_path / "workspace")
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.usefixtures("beside_a_copy")
+def test_curator(capsys):
     assert run("Curator")["relearned"] == ["brick"]
     lines = capsys.readouterr().out.splitlines()
     assert "too few answers (2 yes, 1 no)" in lines[0]
     assert {"0000.jpg yes", "0001.jpg no"} < set(lines)
+
+
+@pytest.mark.usefixtures("spark", "beside_a_copy")
+def test_indexer():
+    variables = run("Indexer")
+    assert variables["tagged"].count() == variables["summary"]["images"] > 0
 
 
 @pytest.mark.usefixtures("spark", "among_swatches")
