@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+import pyarrow.compute as pc
+
 from cmlmi_spark.errors import InputError
 from cmlmi_spark.evaluation.comparison import Comparison, Objection, Side, outcome
 from cmlmi_spark.evaluation.figures import extend_trend, trend_of
@@ -12,8 +15,8 @@ from cmlmi_spark.index.scoring import Scoring
 from cmlmi_spark.jobs.keeping_records import given_records, import_records, with_text_columns
 from cmlmi_spark.jobs.retraining import check_verdicts
 from cmlmi_spark.jobs.teaching import Taught, teach_words
-from cmlmi_spark.models.model import load_model
-from cmlmi_spark.numerics.arrow_columns import first_few
+from cmlmi_spark.models.model import Model, load_model
+from cmlmi_spark.numerics.arrow_columns import first_few, is_among, true_at
 from cmlmi_spark.progress import log
 from cmlmi_spark.review.checking import apply_checks
 from cmlmi_spark.runners.runner import Runner
@@ -79,10 +82,12 @@ def _vet(
         extend_trend(folder, trend_of(folder, base.model), model, comparison.change, None)
         if not held and (objection := comparison.clearly_worse()):
             fallen = [it for it in words if comparison.term(it) in comparison.fallen] or words
-            reason = f"{objection.reason}. The words that fell are {first_few(fallen)}"
-            tied = Verdicts.of(workspace, base).fields.alongside(fallen, words)
-            harmless = [it for it in words if it not in {*fallen, *tied}]
-            raise _HeldBackError(model, objection._replace(reason=reason), harmless)
+            undone = _taken_back(comparison)
+            if fallen := [it for it in fallen if comparison.term(it) not in undone]:
+                reason = f"{objection.reason}. The words that fell are {first_few(fallen)}"
+                tied = Verdicts.of(workspace, base).fields.alongside(fallen, words)
+                harmless = [it for it in words if it not in {*fallen, *tied}]
+                raise _HeldBackError(model, objection._replace(reason=reason), harmless)
 
     changes, summary = apply_checks(workspace, base, dict(changes))
     # A full training's candidate is worth more than one that tomorrow's run can make again.
@@ -92,10 +97,30 @@ def _vet(
     return changes, outcome(held.objection if held else None) | summary
 
 
+def _taken_back(comparison: Comparison) -> set[str]:
+    """The terms that have only lost verdicts. However useful those were, they must be unlearned."""
+
+    def counts(model: Model) -> dict[str, tuple[int, int]]:
+        """Of yeses and noes."""
+        rows = zip(map(comparison.term, model.words), model.vocabulary.to_pylist(), strict=True)
+        return {
+            term: (it["examples"], it["answers"] - it["examples"])
+            for term, it in rows
+            if it.get("head")
+        }
+
+    old, new = counts(comparison.current.model), counts(comparison.new.model)
+    changes = {term: np.subtract(new.get(term, (0, 0)), it) for term, it in old.items()}
+    return {term for term, it in changes.items() if it.min() < 0 and it.max() <= 0}
+
+
 def _comparison(runner: Runner, workspace: Workspace, base: Version, model: str) -> Comparison:
     verdicts = Verdicts.of(workspace, base)
     folders = workspace.model_folder(base), workspace.folder.child(model)
-    labels = labels_of(workspace, base, folders[0])
+    if (labels := labels_of(workspace, base, folders[0])) is not None:
+        # A later label file may have freed some test images, which are then learned from.
+        is_test = is_among(labels["content"], verdicts.test_contents())
+        labels = labels.filter(is_test | true_at(pc.not_equal(labels["split"], "test")))
     current, new = (Side(load_model(it, verdicts.thesaurus), labels) for it in folders)
     checks = verdicts.placed(held_out(verdicts))
     records = Records.open(workspace.folder, base.records)

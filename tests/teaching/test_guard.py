@@ -4,8 +4,11 @@ import json
 import re
 from pathlib import Path
 
+from cmlmi_spark.evaluation.comparison import Comparison, Objection
+from cmlmi_spark.jobs.refitting import _comparison, refit_changed
 from cmlmi_spark.models.checked_thresholds import learned_digest
 from cmlmi_spark.review.checking import draw
+from cmlmi_spark.runners.runner import Runner
 from cmlmi_spark.verdicts.recording import Answer, record
 
 
@@ -66,3 +69,26 @@ def test_checks_measure_the_model_until_it_is_replaced_and_teach_it_nothing(clas
 
     room.train()
     assert run("status")["at_precision"]["checked"] == 0
+
+
+def test_answers_that_are_taken_back_are_unlearned_however_much_they_helped(classroom, monkeypatch):
+    room = classroom("trained")
+    before = learned_digest(room.model.folder)
+    answers = [(it.image, "brick", it.background == "brick") for it in room.scenes[-10:]]
+    room.curator.correct(answers)
+    assert refit_changed(Runner(), room.workspace)[1] is None
+    assert learned_digest(room.model.folder) != before
+    monkeypatch.setattr(Comparison, "clearly_worse", lambda _: Objection("labels", "it fell"))
+    room.curator.correct((image, word, "withdrawn") for image, word, _ in answers)
+    assert refit_changed(Runner(), room.workspace)[1] is None
+    assert learned_digest(room.model.folder) == before
+
+
+def test_freed_test_images_no_longer_judge_the_words_that_learn_from_them(classroom, cmlmi):
+    room = classroom("trained")
+    rows = (room.folder / "labels.csv").read_text().splitlines()
+    Path("fewer.csv").write_text("\n".join(it for it in rows if not it.endswith(",test")))
+    assert cmlmi("train", "-w", room.location, "--changed", "--labels", "fewer.csv").status == 0
+    version = room.workspace.current()
+    labels = _comparison(Runner(), room.workspace, version, version.model).new.labels
+    assert set(labels["split"].to_pylist()) == {"train"}
