@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score
 
+from cmlmi_spark.features.registry import feature_store
 from cmlmi_spark.features.terms import N_TERMS, folded, terms_of, weighed, words_of
 from cmlmi_spark.features.text import TEXT, with_text
 from cmlmi_spark.models.basis import Batch, joint_points
 from cmlmi_spark.models.calibration import sample
 from cmlmi_spark.models.heads.lesson import Lesson
+from cmlmi_spark.models.heads.new_words import learn_head
 from cmlmi_spark.models.members import text_training
 from cmlmi_spark.models.members.text import NAME
 from cmlmi_spark.models.model import load_model
@@ -172,3 +174,7 @@ def test_teaching_reads_the_text(learned, shelf, pictures, unseen):
     assert precision_of(taught, unseen, "fjord", lambda it: town_of(it) == "Oslo") > 0.7
     assert precision_of(taught, unseen, "windmills", has_windmills) == 1
     assert taught.text_evidence("Two Windmills", taught.words.index("windmills")) == ["Windmills"]
+    # The gallery warms up on a word with no name in any text.
+    pictures_alone = feature_store(shelf.folder, taught.features)
+    head = learn_head(taught.frozen_basis, pictures_alone, Lesson("picture", in_oslo[:2]))
+    assert head["gate/weights"].shape == (taught.frozen_basis.axes.shape[0] + 1,)

@@ -86,7 +86,7 @@ def learn_head(basis: FrozenBasis, store: FeatureStore, lesson: Lesson) -> Named
     if lesson.yes and lesson.denied:
         chosen = choose_images(lesson, basis.background, _hardest(basis, store, lesson, chosen))
     points, is_yes = _points(basis, store, chosen, basis.views), chosen.is_yes
-    texts = store.fetch(chosen.contents, [TEXT])[TEXT] if lesson.names else ()
+    texts = store.fetch(chosen.contents, [TEXT])[TEXT] if lesson.names else [""] * len(is_yes)
     sketches = basis.with_texts(_sketches(basis, points), texts)
     is_unjudged, named = chosen.said == Said.NOTHING, np.zeros(len(is_yes))
     if lesson.names:
