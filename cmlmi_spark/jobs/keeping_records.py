@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from cmlmi_spark.jobs.label_sources import spark_rows
 from cmlmi_spark.labels.columns import name_key
-from cmlmi_spark.labels.matching import REMEDY, closest_files, no_match
+from cmlmi_spark.labels.matching import REMEDY, closest_files, no_match, shared_by_addresses
 from cmlmi_spark.labels.records import match_records, read_records, repeats_tags, text_columns_among
 from cmlmi_spark.numerics.arrow_columns import first_few, whole
 from cmlmi_spark.progress import log
@@ -21,6 +21,7 @@ from cmlmi_spark.verdicts.photographs import Photographs
 from cmlmi_spark.workspace.catalogue import FILE, Catalogue, Difference
 from cmlmi_spark.workspace.records import ID, Records, layout_of
 from cmlmi_spark.workspace.sql import Database
+from cmlmi_spark.workspace.tables import strings
 from cmlmi_spark.workspace.versions import Version, Workspace
 
 NO_TEXT = "none"
@@ -208,12 +209,14 @@ def _arrivals(db: Database, held: str, came: str, root: Folder) -> str:
     found = names = whole(db.table(f"SELECT image FROM {held} WHERE content IS NULL")["image"])
     if len(names):
         found, rivals = closest_files(db, names, came, root)
-        if len(unclear := names.filter(rivals.is_valid())):
+        shared = strings(shared_by_addresses(names, found))
+        is_unclear = pc.or_(rivals.is_valid(), pc.is_in(found, shared))
+        if len(unclear := names.filter(is_unclear)):
             log.warning(
-                "The records of %s could each mean several new files, so none gets them. "
+                "It is unclear which new file the records of %s are about, so none gets them. "
                 "Give them again, with the files' exact names.",
                 first_few(unclear),
             )
-        found = pc.if_else(rivals.is_valid(), None, found)
+        found = pc.if_else(is_unclear, None, found)
     pairs = db.arrow(pa.Table.from_arrays([names, found], ["source", "image"]))
     return f"(SELECT source, image, content FROM {pairs} JOIN {came} USING (image))"

@@ -5,6 +5,7 @@ import os
 import posixpath
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 from urllib.parse import unquote
@@ -86,7 +87,11 @@ def match_names(
         )
     order = np.argsort(rows, kind="stable")
     names, found = (pa.concat_arrays([exact, it]).take(order) for it in (names, found))
-    _check_addresses(names, found)
+    for image, (one, other, *_) in shared_by_addresses(names, found).items():
+        raise InputError(
+            f"The addresses of both {one!r} and {other!r} could mean {image!r}. "
+            "Give --image-column a column that names the downloaded files."
+        )
     return rows[order], names, found
 
 
@@ -146,17 +151,15 @@ def _check_namesakes(db: Database, names: pa.Array, files: str, unused: Folders)
     )
 
 
-def _check_addresses(names: pa.Array, found: pa.Array) -> None:
-    """A file that is found by the end of an address must not be the end of another too."""
+def shared_by_addresses(names: pa.Array, found: pa.Array) -> dict[str, list[str]]:
+    """The files that were found by the ends of several addresses, each with those paths."""
     is_address = pc.and_(pc.match_substring_regex(names, SITE), found.is_valid())
     paths = pc.replace_substring_regex(names.filter(is_address), f"{SITE}|{QUERY}", "")
-    first: dict[str, str] = {}
-    for path, image in zip(paths.to_pylist(), found.filter(is_address).to_pylist(), strict=True):
-        if first.setdefault(image, path) != path:
-            raise InputError(
-                f"The addresses of both {first[image]!r} and {path!r} could mean {image!r}. "
-                "Give --image-column a column that names the downloaded files."
-            )
+    pairs = zip(found.filter(is_address).to_pylist(), paths.to_pylist(), strict=True)
+    by_image = defaultdict(list)
+    for image, path in dict.fromkeys(pairs):
+        by_image[image].append(path)
+    return {image: own for image, own in by_image.items() if len(own) > 1}
 
 
 def _match_exactly(db: Database, names: pa.Array, files: str) -> pa.Array:

@@ -173,3 +173,15 @@ def test_a_named_file_never_gets_the_record_of_a_namesake_in_the_collection(desc
 
     assert ids_in(described.images / "box") == ["B", None]
     assert ids_in(tmp_path / "inbox") == ["A0", "A1"]
+
+
+def test_a_new_file_that_two_waiting_addresses_could_mean_gets_neither(described, caplog):
+    rows = (f"https://shop.example/{it}/1.png,{it}\n" for it in ("red", "blue"))
+    give(described, "image,id\n" + "".join(rows))
+    described.put("1.png", 20)
+    described.reindex()
+    assert ids(described)["1.png"] is None
+    assert "It is unclear which new file" in caplog.text
+    described.put("red/1.png", 21)
+    described.reindex()
+    assert ids(described)["red/1.png"] == "red"
