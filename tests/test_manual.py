@@ -3,11 +3,7 @@
 import csv
 import re
 import shlex
-import subprocess
-from collections import defaultdict
 from pathlib import Path
-
-import pytest
 
 from cmlmi_spark.demo.scenes import compose_scenes
 
@@ -25,56 +21,60 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
-def answer(path, showing):
-    """What the tutorial leaves to its reader."""
-    rows = [{**it, "answer": "yes" if it["image"] in showing else "no"} for it in rows_of(path)]
+def write_rows(path, rows):
     with open(path, "w", newline="") as file:
         writer = csv.DictWriter(file, rows[0])
         writer.writeheader()
         writer.writerows(rows)
 
 
-def scenes_in(text):
-    return set(re.findall(r"scene-\d+\.jpg", text))
+def write_catalogue(header, scenes, backlog):
+    """The reader's catalogue. Brick walls get the heading that the page searches for."""
+    truth = {it.image: it.background.replace("brick", "Birds") for it in scenes}
+    rows = [
+        (f"N-{number}", it.image, f"A view with {' and '.join(it.boxes)}", 1908, truth[it.image])
+        for number, it in enumerate(scenes)
+    ]
+    rows = [dict(zip(header.split(","), row, strict=True)) for row in rows]
+    write_rows(
+        "catalogue.csv", [it | {"subjects": ""} if it["image"] in backlog else it for it in rows]
+    )
+    return truth, {it["image"]: it["id"] for it in rows}
 
 
-@pytest.mark.usefixtures("spark")
 def test_the_tutorial(cmlmi, tmp_path, monkeypatch):
     page = (ROOT / "docs" / "tutorial.md").read_text()
-    scenes = compose_scenes(tmp_path / "cmlmi-demo" / "demo", 50)
-    walls = sorted(it.image for it in scenes if it.background == "brick")
     monkeypatch.chdir(tmp_path)
+    scenes = compose_scenes(tmp_path, 39)
+    Path("images").rename("photos")
+    backlog = {it.image for it in scenes[::3]}
+    truth, ids = write_catalogue(re.search(r"```csv\n(.*)", page)[1], scenes, backlog)
+    # The workspace remembers this preset, so that the page's commands download nothing.
+    assert cmlmi("extract", "photos", "-w", "workspace", "--preset", "classic").status == 0
 
-    printed = defaultdict(list)
+    printed = {}
     for line in commands_of(page):
-        if not line.startswith("cmlmi "):
-            subprocess.run(line, shell=True, check=True)
-            continue
         command, _, target = line.partition(" > ")
         _, name, *arguments = shlex.split(command)
         if name == "correct":
-            answer(arguments[0], walls)
+            rows = rows_of(arguments[0])
+            for row in rows:
+                row["answer"] = "yes" if row["word"] == truth[row["image"]] else "no"
+            write_rows(arguments[0], rows)
         outcome = cmlmi(name, *arguments)
         assert outcome.status == 0, f"{line}\n{outcome.err}"
         if target:
             Path(target).write_text(outcome.out)
-        printed[name].append(outcome.out)
+        printed[name] = outcome.out
 
-    alike, before_the_night, after_it = map(scenes_in, printed["search"])
-    assert len(alike) == 3
-    assert alike < set(walls)
-    assert re.search(r"```text\n(Version.*?)```", page, re.S)[1] in printed["teach"][0]
-    assert sum(map(int, re.search(r"(\d+) yes and (\d+) no", printed["teach"][1]).groups())) == 14
-    assert before_the_night == set(walls[:9])
-    assert float(re.search(r"brick +([\d.]+)", printed["annotate"][0])[1]) > 0.5
-    assert {it["image"] for it in rows_of("tags.csv") if it["word"] == "brick"} == set(walls[:9])
-    assert "40 unchanged, 0 skipped, 10 extracted" in printed["reindex"][0]
-    assert "no word's verdicts have changed" in printed["train"][0]
-    assert after_it == set(walls)
-    assert len(walls) == 12
-
-    cron_line = re.search(r"^30 2 \* \* \* cd \S+ && (.*)", page, re.M)[1]
-    assert cron_line.replace(" && ", "\n") in "\n".join(commands_of(page))
+    best_match = re.search(r"scene-\d+\.jpg", printed["search"])[0]
+    assert best_match in backlog
+    assert truth[best_match] == "Birds"
+    assert Path("report.html").exists()
+    assert "checks on unlabelled images" in printed["evaluate"].splitlines()[-1]
+    exported = {(it["image"], it["id"], it["word"], it["source"]) for it in rows_of("new.csv")}
+    assert exported == {(it, ids[it], truth[it], "person") for it in backlog}
+    assert "39 unchanged, 0 skipped, 0 extracted" in printed["reindex"]
 
 
 def prose_of(path):
@@ -88,7 +88,7 @@ def anchors_of(path):
 
 
 def test_every_link_resolves():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("deploy/**/*.md")]
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("deploy/**/*.md")]
     links = [
         (page, page.parent, link)
         for page in pages
@@ -110,4 +110,4 @@ def test_every_link_resolves():
         if source == pages[0]:
             reached.add(target)
     assert broken == []
-    assert [it.name for it in ROOT.glob("docs/*.md") if it.resolve() not in reached] == []
+    assert [it.name for it in ROOT.glob("docs/**/*.md") if it.resolve() not in reached] == []
