@@ -22,6 +22,7 @@ from cmlmi_spark.migrate.descriptions import heard_by
 from cmlmi_spark.models.heads.frozen_basis import FrozenBasis
 from cmlmi_spark.models.taught_models import (
     empty_model,
+    is_by_name,
     read_model,
     with_basis,
     with_lessons,
@@ -191,7 +192,7 @@ class Plan:
         evidence = TrainingData(verdicts, features, list(words.values()), columns)
         basis = FrozenBasis(folder.child(description["basis"]))
         by_name = {
-            verdicts.term(it["word"]) for it in taught if not it["examples"] and basis.knows_names
+            verdicts.term(it["word"]) for it in taught if is_by_name(it) and basis.knows_names
         }
         due = [
             self.spellings.get(term, word)

@@ -19,6 +19,7 @@ from cmlmi_spark.models.heads.frozen_basis import FrozenBasis
 from cmlmi_spark.models.taught_models import (
     TextsOf,
     empty_model,
+    is_by_name,
     read_model,
     trained_rows,
     with_basis,
@@ -256,12 +257,15 @@ class _Attempt:
         # A trained word needs no example, and one that was asked for says so if it has none.
         description = read_model(self.folder, renewed)[0]
         kept = [it["word"] for it in trained_rows(self.folder, description) if it["examples"]]
-        required = set(map(verdicts.term, [*kept, *(self.words or () if is_strict else ())]))
+        frozen, rows = FrozenBasis(self.folder.child(basis)), read_model(self.folder, model)[1]
+        by_name = [it["word"] for it in rows if is_by_name(it) and frozen.knows_names]
+        required = set(
+            map(verdicts.term, [*kept, *by_name, *(self.words or () if is_strict else ())])
+        )
         self.taught = [
             it for it in words if verdicts.term(it) in required or evidence.can_learn(it)
         ]
-        sample = FrozenBasis(self.folder.child(basis)).sample
-        lessons = evidence.lessons(self.taught, sample, heard_by(description))
+        lessons = evidence.lessons(self.taught, frozen.sample, heard_by(description))
         if emptied := set(had).intersection(words).difference(self.taught):
             log.warning("No example is left of %s, so it is unlearned.", first_few(sorted(emptied)))
             renewed = without_heads(self.folder, renewed, emptied)

@@ -49,6 +49,7 @@ WORDS = pa.schema(
         ("verdicts", pa.string()),
         ("answers", pa.int64()),
         ("quality", pa.float64()),
+        ("by_name", pa.bool_()),
     ]
 )
 # With fewer of either kind, a word's probabilities are more assumed than measured.
@@ -145,6 +146,7 @@ def with_lessons(
                 )
             said = {"examples": len(lesson.yes), "answers": len(lesson.yes) + len(lesson.no)}
             names = {key: rows[number][key] for key in ("word", "id")}
+            names["by_name"] = is_by_name(rows[number])
             rows[number] = (trained[number] if is_trained else {}) | names | said
             rows[number]["verdicts"] = lesson.digest
             if lesson.unlearned or not is_trained or moved.of(lesson.word):
@@ -165,6 +167,11 @@ def with_lessons(
     for (number, _), learned in zip([*new, *corrected], facts, strict=True):
         rows[number] |= learned
     return write_model(workspace, description, rows)
+
+
+def is_by_name(row: Row) -> bool:
+    """Whether the word has been known by its name alone, and so outlasts its examples."""
+    return row.get("examples") == 0 or bool(row.get("by_name"))
 
 
 def without_heads(workspace: Folder, model: str, words: Collection[str]) -> str:

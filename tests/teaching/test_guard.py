@@ -6,10 +6,13 @@ from pathlib import Path
 
 from cmlmi_spark.evaluation.comparison import Comparison, Objection
 from cmlmi_spark.jobs.refitting import _comparison, refit_changed
+from cmlmi_spark.jobs.whole_job import run_without_labels
 from cmlmi_spark.models.checked_thresholds import learned_digest
 from cmlmi_spark.review.checking import draw
 from cmlmi_spark.runners.runner import Runner
+from cmlmi_spark.settings import load_settings
 from cmlmi_spark.verdicts.recording import Answer, record
+from tests.teaching.classroom import SETTINGS
 
 
 def test_ruined_words_wait_in_a_candidate_while_the_others_are_learned(classroom, cmlmi):
@@ -82,6 +85,22 @@ def test_answers_that_are_taken_back_are_unlearned_however_much_they_helped(clas
     room.curator.correct((image, word, "withdrawn") for image, word, _ in answers)
     assert refit_changed(Runner(), room.workspace)[1] is None
     assert learned_digest(room.model.folder) == before
+
+
+def test_a_word_known_by_its_name_outlasts_answers_and_a_mistyped_one_does_not(classroom):
+    room = classroom("extracted")
+    first, second = (it.image for it in room.scenes[:2])
+    Path("titles.csv").write_text(f"image,title\n{first},A windmill")
+    settings = SETTINGS | {
+        "training": {"text_columns": ["title"]},
+        "records": {"file": "titles.csv"},
+    }
+    run_without_labels(Runner(), room.workspace, str(room.images), load_settings(None, settings))
+    room.curator.teach("windmill", [])
+    for said in (False, True, "withdrawn"):
+        room.curator.correct([(second, "windmill", said), (second, "wndmill", said)])
+        room.curator.teach_changed()
+        assert room.model.words == ["windmill", *["wndmill"] * (said is True)]
 
 
 def test_freed_test_images_no_longer_judge_the_words_that_learn_from_them(classroom, cmlmi):
