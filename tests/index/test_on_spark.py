@@ -5,7 +5,10 @@ import tomllib
 
 import pytest
 
-from cmlmi_spark import Indexer, InputError
+from cmlmi_spark import Indexer, InputError, Tagger
+from cmlmi_spark.jobs import whole_job
+from cmlmi_spark.runners.runner import Runner
+from cmlmi_spark.settings import load_settings
 from cmlmi_spark.spark.runner import SparkRunner
 from tests.index.library import WORDS, Library
 
@@ -92,3 +95,25 @@ def test_a_run_and_then_nights(spark, cmlmi, tmp_path, monkeypatch):
         assert "cannot read the table photos.x" in cmlmi("labels", "table:photos.x").err
     finally:
         spark.sql("DROP DATABASE photos CASCADE")
+
+
+def test_a_changed_record_is_scored_as_without_spark(spark, tmp_path):
+    library, catalogue = Library(tmp_path, Runner()).fill(16), tmp_path / "catalogue.csv"
+    rows = (f"{n:02d}.png,A {kind},{kind}" for n, kind in enumerate(["hat", "shoe"] * 7))
+    catalogue.write_text("\n".join(["image,name,kind", *rows]))
+    settings = {
+        "features": {"extractors": ["colour"], "levels": 1},
+        "training": {"folds": 2, "text_columns": ["name"]},
+        "labels": {"fields": ["kind"]},
+        "records": {"file": str(catalogue)},
+    }
+    given = str(library.images), str(catalogue), load_settings(None, settings)
+    whole_job.run(Runner(), library.workspace, *given)
+
+    indexer = Indexer(spark, library.location)
+    records = spark.createDataFrame([("15.png", "'; =1%", "Shoe")], ["image", "id", "name"])
+    assert indexer.reindex(records=records)["scored"] == 1
+    [row] = indexer.tags().where("image = '15.png'").collect()
+    here = Tagger(library.location).tag(library.images / "15.png", record={"name": "Shoe"})
+    assert (row.id, row.fields.kind.value) == ("'; =1%", "shoe")
+    assert row.fields.kind.probability == pytest.approx(here.fields["kind"].probability)
