@@ -211,7 +211,7 @@ def _arrivals(db: Database, held: str, came: str, root: Folder) -> str:
         found, rivals = closest_files(db, names, came, root)
         shared = strings(shared_by_addresses(names, found))
         is_unclear = pc.or_(rivals.is_valid(), pc.is_in(found, shared))
-        if len(unclear := names.filter(is_unclear)):
+        if len(unclear := pc.filter(names, is_unclear)):
             log.warning(
                 "It is unclear which new file the records of %s are about, so none gets them. "
                 "Give them again, with the files' exact names.",

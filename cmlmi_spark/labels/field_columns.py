@@ -42,7 +42,7 @@ def with_values(cells: Cells, fields: dict[int, str], tags: pa.Array) -> pa.Arra
         rows, values = unpack(split_cells(cells.columns[column], None))
         values = map_distinct(values, tidy_spelling, pa.string())
         is_filled = true_at(pc.not_equal(values, ""))
-        words = pc.binary_join_element_wise(name, values.filter(is_filled), ":")
+        words = pc.binary_join_element_wise(name, pc.filter(values, is_filled), ":")
         found.append((rows[is_filled], words))
     owners, words = zip(*found, strict=True)
     return pack(np.concatenate(owners), pa.concat_arrays(words), len(tags))

@@ -76,7 +76,7 @@ def match_names(
     if not found.null_count:
         return np.arange(len(names)), names, found
     is_exact = true_at(found.is_valid())
-    parts, names = unpack(pc.split_pattern(_parted(names.filter(~is_exact)), PARTING))
+    parts, names = unpack(pc.split_pattern(_parted(pc.filter(names, ~is_exact)), PARTING))
     rows = np.concatenate([np.flatnonzero(is_exact), np.flatnonzero(~is_exact)[parts]])
     exact, (found, rivals) = found.drop_null(), closest_files(db, names, files, root)
     for row in np.flatnonzero(true_at(rivals.is_valid()))[:1]:
@@ -155,7 +155,7 @@ def shared_by_addresses(names: pa.Array, found: pa.Array) -> dict[str, list[str]
     """The files that were found by the ends of several addresses, each with those paths."""
     is_address = pc.and_(pc.match_substring_regex(names, SITE), found.is_valid())
     paths = pc.replace_substring_regex(names.filter(is_address), f"{SITE}|{QUERY}", "")
-    pairs = zip(found.filter(is_address).to_pylist(), paths.to_pylist(), strict=True)
+    pairs = zip(pc.filter(found, is_address).to_pylist(), paths.to_pylist(), strict=True)
     by_image = defaultdict(list)
     for image, path in dict.fromkeys(pairs):
         by_image[image].append(path)

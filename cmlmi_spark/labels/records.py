@@ -108,7 +108,7 @@ def match_records(
     for name, column in zip(records.column_names[1:], records.columns[1:], strict=True):
         if len(images.dictionary) < len(rows) or len(records) < len(rows):
             column, is_disputed = agreed(whole(column).take(rows), owners, len(images.dictionary))
-            if len(disputed := images.dictionary.filter(is_disputed)):
+            if len(disputed := pc.filter(images.dictionary, is_disputed)):
                 log.warning(
                     "%d images have several rows that differ under %r (%s), and keep the first.",
                     *(len(disputed), name, first_few(disputed)),

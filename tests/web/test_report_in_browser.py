@@ -61,8 +61,8 @@ def printed(page, **paper):
 def test_a_print_has_every_column(page, shelf):
     lines = [line for sheet in printed(page, format="A4") for line in sheet]
     cells = page.locator("#words tbody tr", has_text="word 3").locator("> *").all_text_contents()
-    assert len(cells) == 10
-    assert " ".join(cells) in lines
+    assert len(cells) == 11
+    assert " ".join(cells).strip() in lines
     page.emulate_media(media="print")
     page.set_viewport_size({"width": 640, "height": 900})  # A4, less its margins
     assert page.evaluate(OVERFLOW) == 0

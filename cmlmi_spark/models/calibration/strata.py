@@ -110,7 +110,10 @@ def _class_sizes(job: Job) -> np.ndarray:
 def _base_rates(job: Job) -> np.ndarray:
     quota, sizes = max(job.settings.calibration.rows / job.n_learned, 1), _class_sizes(job)
     enough = max(LEAST_NEGATIVES, LEAST_SHARE * quota) + NEGATIVES_A_POSITIVE * sizes[1]
-    wanted = [np.minimum(quota, enough) + 2 * np.minimum(sizes[1], quota), np.full(job.n_learned, quota)]
+    wanted = [
+        np.minimum(quota, enough) + 2 * np.minimum(sizes[1], quota),
+        np.full(job.n_learned, quota),
+    ]
     return np.minimum(wanted / sizes, 1).astype(np.float32)
 
 
