@@ -15,7 +15,7 @@ from cmlmi_spark.images.damaged_images import bare_file, without_filler
 from cmlmi_spark.images.downscaling import Box, reduce_to_srgb, reduced_size
 from cmlmi_spark.images.file_names import is_camera_raw
 from cmlmi_spark.images.metadata import read_metadata
-from cmlmi_spark.images.unreadable import MAX_PIXELS, TOO_LARGE, check_size
+from cmlmi_spark.images.unreadable import MAX_PIXELS, TOO_LARGE, check_size, is_memory_short
 from cmlmi_spark.images.unreadable import TooLargeForMemory as TooLargeForMemory
 from cmlmi_spark.images.unreadable import UnreadableImage as UnreadableImage
 
@@ -98,7 +98,10 @@ def _refusing() -> Iterator[None]:
     except UnidentifiedImageError as error:
         raise UnreadableImage("damaged, or not an image in a supported format") from error
     except Exception as error:  # Decoders report damage with nearly every kind of exception.
-        raise UnreadableImage(f"truncated or damaged ({' '.join(str(error).split())})") from error
+        reason = f"truncated or damaged ({' '.join(str(error).split())})"
+        if is_memory_short():  # Most decoders report that just as they report damage.
+            raise TooLargeForMemory(f"{reason}, or there is not enough memory for it") from error
+        raise UnreadableImage(reason) from error
 
 
 def _decode(data: bytes, pixels: int) -> Decoded:

@@ -1,5 +1,8 @@
+import resource
 import struct
+import sys
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,7 +10,7 @@ from PIL import ExifTags, Image, ImageCms
 
 from cmlmi_spark.collection.listing import list_images, read_image
 from cmlmi_spark.images import decoding, downscaling
-from cmlmi_spark.images.decoding import UnreadableImage, decode_image
+from cmlmi_spark.images.decoding import TooLargeForMemory, UnreadableImage, decode_image
 from cmlmi_spark.storage import Folder
 from tests.collection.pictures import ANY_SIZE, difference, picture, saved, with_chunk
 
@@ -224,6 +227,26 @@ def test_running_out_of_memory_costs_one_image(monkeypatch):
     monkeypatch.setattr(decoding, "reduce_to_srgb", exhausted)
     with pytest.raises(UnreadableImage, match="not enough memory"):
         decode_image(saved(picture(), "PNG"), 100)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
+def test_a_decoder_that_is_refused_memory_does_not_condemn_the_file():
+    small = saved(Image.new("RGB", (8, 8)), "WEBP", lossless=True)
+    with pytest.raises(UnreadableImage, match="damaged") as damaged:
+        decode_image(small[:-8], 100)
+    assert not isinstance(damaged.value, TooLargeForMemory)
+
+    # One colour takes no bits, so only the header's width and height make it large.
+    header = int.from_bytes(small[21:25], "little") >> 28 << 28 | 11_999 << 14 | 11_999
+    large = small[:21] + header.to_bytes(4, "little") + small[25:]
+    in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (in_use + 2**28, limits[1]))
+    try:
+        with pytest.raises(TooLargeForMemory):
+            decode_image(large, 100)
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, limits)
 
 
 def test_every_sample_file_decodes(shared_data):
