@@ -57,13 +57,10 @@ def n_choices(evaluation: dict[str, Any]) -> int:
 
 def labels_of(workspace: Workspace, version: Version, model: Folder) -> pa.Table | None:
     """The label rows that the version's model, or its candidate, was trained with, if kept."""
-    name = version.labels
     if version.candidate and model.location == workspace.candidate_folder(version).location:
-        name = version.candidate_labels or version.labels
-    elif version.candidate and not version.candidate_labels:
-        # Such a version holds the candidate's rows under `labels`.
-        alone = (it for it in workspace.history() if it.model == version.model and not it.candidate)
-        name = next((it.labels for it in alone), None)
+        name = descriptions.labels_of_candidate(version)
+    else:
+        name = descriptions.labels_of_model(workspace, version)
     return read_table(workspace.folder, name) if name else None
 
 

@@ -12,6 +12,7 @@ from cmlmi_spark.errors import CmlmiError
 from cmlmi_spark.images.files import FAULTS, read_file
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.workspace.catalogue import NAMES, Catalogue
+from cmlmi_spark.workspace.formats import older_formats
 from cmlmi_spark.workspace.sql import Database
 from cmlmi_spark.workspace.tables import strings
 
@@ -87,7 +88,7 @@ class Comparison:
             SELECT image, size, modified_ns, etag, coalesce(shard, -1) AS shard
             FROM {judged} WHERE is_due""")
         gone = db.keep(f"FROM {old} ANTI JOIN {paired} USING (image)")
-        # A catalogue from before ETags were listed takes them on without reading the files.
+        # A row that lacks an ETag takes one on without reading the file.
         changes = db.keep(f"""
             SELECT image, known.size, known.modified_ns,
                    coalesce(known.etag, if(is_same, etag, NULL)) AS etag,
@@ -108,22 +109,13 @@ class Comparison:
     def _is_same(self, paired: str) -> str:
         """Whether a file is as it was last seen: by its ETag if both have one, or by its time."""
         still_closed = self.db.spool(NAMES, self._still_closed(paired))
+        is_touched = "false"
+        if self.root.is_local:
+            is_touched = older_formats("untagged_files").is_touched(self.db, self.catalogue, paired)
         return f"""coalesce(
-            size = known.size AND NOT {self._is_touched(paired)} AND CASE
+            size = known.size AND NOT {is_touched} AND CASE
                 WHEN known.modified_ns IS NULL THEN image IN (FROM {still_closed})
                 ELSE coalesce(etag = known.etag, modified_ns = known.modified_ns) END, false)"""
-
-    def _is_touched(self, paired: str) -> str:
-        """Earlier releases noted no tag for a file on a disk, so the catalogue's age has to tell.
-
-        If every file's status is newer than that, the collection was copied, and its times hold.
-        """
-        # A disk's tag starts with the time of the file's status.
-        is_newer = f"coalesce(etag > '{self.catalogue.written_ns:d}', false)"
-        is_untagged = "known.size IS NOT NULL AND known.etag IS NULL"
-        if self.root.is_local and self.db.count(f"{paired} WHERE {is_untagged} AND NOT {is_newer}"):
-            return f"({is_untagged} AND {is_newer})"
-        return "false"
 
     def _still_closed(self, paired: str) -> Iterator[pa.Table]:
         """Files that still cannot be opened must not make every night a busy one."""

@@ -8,6 +8,7 @@ from typing import Any
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.workspace.formats import CONVERTED, CONVERTED_IMPORTS
 from cmlmi_spark.workspace.tables import read_table
+from cmlmi_spark.workspace.versions import Version, Workspace
 
 Json = dict[str, Any]
 
@@ -42,6 +43,19 @@ def evaluation(joint: Folder, stored: Json) -> Json:
     n_words = read_table(joint, "words.parquet", ["word"]).num_rows
     protocol = "blind" if n_words == stored["words"] else "papers"
     return stored | {"protocol": protocol, "vocabulary": n_words}
+
+
+def labels_of_candidate(version: Version) -> str | None:
+    """Format 1 began by keeping them under `labels`."""
+    return version.candidate_labels or version.labels
+
+
+def labels_of_model(workspace: Workspace, version: Version) -> str | None:
+    """While a candidate's took their place, only an earlier version names them."""
+    if version.candidate_labels or not version.candidate:
+        return version.labels
+    alone = (it for it in workspace.history() if it.model == version.model and not it.candidate)
+    return next((it.labels for it in alone), None)
 
 
 def heard_by(description: Json) -> int:

@@ -23,6 +23,7 @@ from cmlmi_spark.upkeep.needed_files import (
 from cmlmi_spark.verdicts.checking import LOST, check_log
 from cmlmi_spark.workspace.feature_locations import Stock
 from cmlmi_spark.workspace.file_checks import Fingerprint, damage_among, files_in
+from cmlmi_spark.workspace.formats import older_formats
 from cmlmi_spark.workspace.restoring import index_lags
 from cmlmi_spark.workspace.shard_lists import list_name
 from cmlmi_spark.workspace.sql import Database
@@ -96,8 +97,6 @@ class Findings:
 
 def verify(workspace: Workspace, thorough: bool = True) -> Findings:
     """The commits, and all that the current version needs."""
-    from cmlmi_spark.migrate.storing import migrate  # The checks before a job do without it.
-
     if not (latest := workspace.latest_number()):  # It may be a backup of the verdicts alone.
         version = workspace.latest() if workspace.folder.exists("verdicts") else workspace.current()
         return inspect(workspace.folder, version, thorough, features=False)
@@ -108,7 +107,7 @@ def verify(workspace: Workspace, thorough: bool = True) -> Findings:
         except DamagedFileError as error:
             damage.append(Damage(commit_name(number), Role.COMMIT, error.cause))
     current = versions.get(latest, Version(latest))
-    migrate(workspace, current)
+    older_formats("storing").migrate(workspace, current)
     findings = inspect(workspace.folder, current, thorough)
     findings.damage[:0] = damage
     findings.n_files += len(numbers)
@@ -201,19 +200,9 @@ class _Inspector:
         names += [*files_in(self.folder.child(place)), *("thresholds.npy", *REPORTS) * is_joint]
         self._check(dict.fromkeys([*(f"{place}/{it}" for it in names), *recorded], role), recorded)
         if is_joint and not recorded and self.features and self.findings.can_tag(place):
-            self._try_tagging(place, role)
-
-    def _try_tagging(self, model: str, role: Role) -> None:
-        """The only way to find which arrays a model needs, if its description does not say."""
-        from cmlmi_spark.models.model import load_model
-
-        loaded, store = load_model(self.folder.child(model)), Store.of_model(self.folder, model)
-        try:
-            if contents := store.shards.some(1):
-                loaded.predict(store.shards.fetch(contents, loaded.views))
-        except DamagedFileError as error:
-            if (name := error.place.removeprefix(f"{self.folder}/")).startswith(model):
-                self.findings.damage.append(Damage(name, role, error.cause))
+            store = Store.of_model(self.folder, place).shards
+            causes = older_formats("unlisted_arrays").damage_in(self.folder, place, store)
+            self.findings.damage += (Damage(name, role, it) for name, it in causes.items())
 
     def _listed(self, store: Store) -> Stock:
         """The shards whose lists can be read."""

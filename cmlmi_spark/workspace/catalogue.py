@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from datetime import datetime
 from typing import Self
 
 import pyarrow as pa
@@ -60,13 +59,6 @@ class Catalogue(LayeredTable):
             return cls(folder, base=base, deltas=deltas, name=name)
         except (KeyError, TypeError) as error:
             raise DamagedFileError.at(folder.child(name), CUT_OR_CORRUPT) from error
-
-    @property
-    def written_ns(self) -> int:
-        """When its oldest layer was."""
-        oldest = min((it.name for it in self.layers), default=unique_name())
-        time = datetime.fromisoformat(oldest.rpartition("/")[2].partition("-")[0] + "Z")
-        return int(time.timestamp()) * 10**9
 
     @property
     def stored_files(self) -> list[str]:

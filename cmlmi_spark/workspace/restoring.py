@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from cmlmi_spark.errors import DamagedFileError, InputError
-from cmlmi_spark.workspace.formats import is_converted
+from cmlmi_spark.workspace.formats import is_converted, older_formats
 from cmlmi_spark.workspace.versions import Version, Workspace, commit_name
 
 # Not `images` or `listing`: where the collection is, and what is left out of it, stay as they are.
@@ -48,11 +48,11 @@ def promote(workspace: Workspace, check: Check | None = None) -> Version:
                 f"No model waits in {workspace.folder}: make one with 'cmlmi train --no-promote'."
             )
         summary = {"model": current.candidate}
-        # A version with no `candidate_labels` has the candidate's rows under `labels` already.
-        changes: dict[str, Any] = {"candidate": None, "candidate_labels": None}
-        changes |= {
+        changes: dict[str, Any] = {
             "model": current.candidate,
-            "labels": current.candidate_labels or current.labels,
+            "labels": older_formats("descriptions").labels_of_candidate(current),
+            "candidate": None,
+            "candidate_labels": None,
         }
         if current.candidate_imports is not None:
             changes |= {"imports": current.candidate_imports, "candidate_imports": None}

@@ -14,6 +14,7 @@ from cmlmi_spark.features import cataloguing
 from cmlmi_spark.features.registry import feature_store
 from cmlmi_spark.jobs.extraction import extract
 from cmlmi_spark.jobs.reindex import reindex
+from cmlmi_spark.migrate import untagged_files
 from cmlmi_spark.settings.sections import IndexSettings
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.upkeep.garbage import collect_garbage
@@ -176,7 +177,7 @@ def test_a_file_that_changes_but_keeps_its_size_and_time_is_read(library, monkey
         name = write_catalogue(workspace.folder, rows)
         workspace.publish(workspace.current(), "extract", {}, catalogue=name)
         last_write = (library.images / "02.png").stat().st_ctime_ns
-        monkeypatch.setattr(Catalogue, "written_ns", last_write + 1)
+        monkeypatch.setattr(untagged_files, "written_ns", lambda _: last_write + 1)
     facts = (file := library.images / "edited.png").stat()
     file.write_bytes(picture(8).ljust(2000))
     os.utime(file, ns=(facts.st_atime_ns, facts.st_mtime_ns))

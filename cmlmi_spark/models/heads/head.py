@@ -11,7 +11,6 @@ from cmlmi_spark.features.text import TEXT
 from cmlmi_spark.models.basis import Basis, Batch
 from cmlmi_spark.models.boxes import RegionScores
 from cmlmi_spark.models.heads.correction import Correction, Scored, linear_scores
-from cmlmi_spark.models.heads.format_2 import ridge_signals
 from cmlmi_spark.models.heads.frozen_basis import NAME_VIEW, FrozenBasis
 from cmlmi_spark.models.learning.example_shards import subset
 from cmlmi_spark.models.scorer import logit, sigmoid
@@ -19,6 +18,7 @@ from cmlmi_spark.models.shortlist import Shortlist
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.workspace.arrays import Arrays, ArraysInMemory, read_bundle
 from cmlmi_spark.workspace.feature_store import Features, View
+from cmlmi_spark.workspace.formats import older_formats
 
 IMAGES_AT_ONCE = 256
 # A whole name in the text makes an image likely, though nothing else is in its favour.
@@ -108,8 +108,9 @@ class Head:
             signals.append(batch.points(NAME_VIEW)[:, 0] @ weights["name"])
         if "sketch" in weights:
             signals.append(linear_scores(weights["sketch"], sketches))
+        if "ridge" in weights:
+            signals += older_formats("heads").ridge_signals(self.basis, weights, batch)
         if "cascade.alphas" in weights:
-            signals += ridge_signals(self.basis, weights, batch)
             signals += cascade_signals(self.basis, weights, batch).values()
         standard = standardised(np.column_stack(signals), weights["scales"])
         named = name_logits(self.name_matches(terms_of(features[TEXT]))) if TEXT in features else 0
