@@ -72,7 +72,8 @@ def print_evaluation(
 
 
 def _print_fields(fields: dict[str, Any]) -> None:
-    asked, rows = next(iter(fields.values()))["asked"], []
+    asked = next(iter(fields.values()))["asked"]
+    rows = []
     for name, it in fields.items():
         worst = (
             f"{one['true']} as {one['predicted']} ({one['images']})" for one in it["confusions"][:3]

@@ -133,7 +133,8 @@ class Lister:
             keys = _all_keys_below(self.root, subfolder)
             if not keys:
                 return self._sorted_out(subfolder, _at_most(_entries(self.root, subfolder), most))
-            found, keys = Found(), _at_most(keys, most)
+            found = Found()
+            keys = _at_most(keys, most)
             while some := list(islice(keys, ROWS_AT_ONCE)):
                 listed = [(_path(subfolder, it.name), *it[2:]) for it in some]
                 found.add(self.sift(_as_table(listed)))

@@ -43,7 +43,8 @@ def measure_fields(
         if not pairs:
             continue
         truths, values, levels = map(np.array, zip(*pairs, strict=True))
-        is_right, is_accepted = truths == values, levels > np.arange(len(PRECISIONS))[:, None]
+        is_right = truths == values
+        is_accepted = levels > np.arange(len(PRECISIONS))[:, None]
         mistakes = Counter(it[:2] for it in sorted(pairs) if it[0] != it[1])
         figures[name] = {
             "images": len(pairs),
@@ -61,7 +62,8 @@ def measure_fields(
 
 def fields_at(evaluation: dict[str, Any], precision: float | None = None) -> dict[str, Any]:
     """`accepted` is a share of a field's images, and `right` a share of those."""
-    precision, figures = precision or USUAL_PRECISION, {}
+    precision = precision or USUAL_PRECISION
+    figures = {}
     for name, it in evaluation.get("fields", {}).items():
         accepted, right = (it[key][row_of(precision)] for key in ("accepted", "right"))
         shares = {

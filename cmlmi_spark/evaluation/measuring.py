@@ -109,7 +109,8 @@ def evaluate_out_of_fold(
     count = min(len(job.examples), job.settings.evaluation_images)
     contents, drawn = np.array(job.examples.contents[:count]), job.examples.drawn
     tags, places = job.examples.marks[:count] == TAGGED, trained.folds.runs[:count]
-    silent, values = job.examples.silent[:count], [list[str]() for _ in range(count)]
+    silent = job.examples.silent[:count]
+    values = [list[str]() for _ in range(count)]
     for image, word in zip(*tags.nonzero(), strict=True) if model.fields else ():
         values[image].append(model.words[word])
     truth = Truth(contents, tags, drawn[drawn[:, 1] < count], places, values, silent)

@@ -57,7 +57,8 @@ class Upserts:
     """The names to export, if not all of the part."""
 
     def batches(self, outcome: Outcome) -> Iterator[list[IndexedImage]]:
-        chooser, choice = cache(partial(Chooser, self.index, self.selection)), self.selection.choice
+        chooser = cache(partial(Chooser, self.index, self.selection))
+        choice = self.selection.choice
         left_out = self.selection.left_out or ()
         for images in self.index.read_part(self.part, IMAGES_A_BATCH, self.only, left_out):
             chosen: list[IndexedImage] = []
@@ -102,7 +103,8 @@ def upserted(shares: Iterable[Share], outcome: Outcome) -> Iterator[IndexedImage
 
 def plan_shares(index: Index, selection: Selection, since: int | str | None) -> list[Share]:
     """Deletions come first: a renamed image keeps its id, and a consumer may key on that."""
-    model, choice = indexed_model(index), selection.choice
+    model = indexed_model(index)
+    choice = selection.choice
     report_abstentions(model, choice)
     _warn_of_another_order(model, choice)
     version = exported_version(index.workspace, "0" if since is None else str(since))

@@ -61,7 +61,8 @@ class Tasks:
         log.info("Paste %s into the project's Labeling Interface, as code.", place.name)
 
     def _configuration(self) -> bytes:
-        known, left_out = self.index.full_vocabulary.words, self.selection.left_out
+        known = self.index.full_vocabulary.words
+        left_out = self.selection.left_out
         words = sorted({_shown(it) for it in known if it not in left_out}, key=word_key)
         view = E.View(
             E.Image(name="image", value="$image", zoom="true"),

@@ -28,7 +28,8 @@ class LeftOut:
         """Raises InputError for a name that stands for nothing, which would let its word out."""
         if not names:
             return cls()
-        vocabulary, keys = index.full_vocabulary, set()
+        vocabulary = index.full_vocabulary
+        keys = set()
         for name in names:
             number = vocabulary.find(name)
             if number is None and not index.thesaurus.knows(name):

@@ -65,7 +65,9 @@ class Sidecars:
         return outcome
 
     def _write_share(self, contested: set[str], complete: set[str], share: Upserts) -> Outcome:
-        outcome, swept, selection = Outcome(), set(), share.selection
+        outcome = Outcome()
+        swept = set()
+        selection = share.selection
         for images in share.batches(outcome):
             for image in images:
                 if (folder := posixpath.dirname(image.image)) not in swept:

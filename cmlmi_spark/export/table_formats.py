@@ -62,7 +62,8 @@ def records_of(shares: Iterable[Share], outcome: Outcome) -> Iterator[Records]:
 
 
 def _write_csv(file: BinaryIO, batches: Iterable[Records], by_image: ImageRows) -> None:
-    text, records = cast(TextIO, codecs.getwriter("utf-8")(file)), chain.from_iterable(batches)
+    text = cast(TextIO, codecs.getwriter("utf-8")(file))
+    records = chain.from_iterable(batches)
     if by_image.fields:
         write_csv(text, by_image.header, map(by_image.row, records))
     else:

@@ -17,7 +17,8 @@ from cmlmi_spark.words.spelling import word_key
 
 class Chooser:
     def __init__(self, index: Index, selection: Selection, has_text: bool) -> None:
-        model, choice = indexed_model(index), selection.choice
+        model = indexed_model(index)
+        choice = selection.choice
         self._left_out, self._answered = selection.left_out, selection.answered
         is_left_out = [word in self._left_out for word in model.words]
         self._n_left_out = sum(is_left_out)
@@ -27,7 +28,8 @@ class Chooser:
         priors = model.vocabulary["prior"].to_pylist()
         self._choice, self._settings = choice, model.settings
         self._hierarchy, self._thesaurus = index.hierarchy, index.thesaurus
-        self._fields, self._value_bars = model.fields, value_bars(model, choice, has_text)
+        self._fields = model.fields
+        self._value_bars = value_bars(model, choice, has_text)
         self._left_out_fields = model.fields.among(compress(model.words, is_left_out))
         self._top_words = index.manifest.top_words
         self._bars = dict(zip(model.words, bars.tolist(), strict=True))

@@ -63,7 +63,8 @@ def name_terms(names: Sequence[str]) -> "scipy.sparse.csr_array":
     """Rows that sum to 1. What many of the names share, such as "History of", weighs little."""
     terms = terms_of(names)
     sharing = np.bincount(terms.indices)[terms.indices]
-    weights, rows = np.square(1 + np.log((1 + len(names)) / (1 + sharing))), row_of_each(terms)
+    weights = np.square(1 + np.log((1 + len(names)) / (1 + sharing)))
+    rows = row_of_each(terms)
     terms.data = (weights / np.bincount(rows, weights)[rows]).astype(np.float32)
     return terms
 
@@ -76,7 +77,8 @@ def rarities(counts: np.ndarray, n_texts: int) -> np.ndarray:
 def folded(terms: "scipy.sparse.csr_array", width: int) -> np.ndarray:
     """(n_texts, width), with roughly the terms' products: collisions cancel by their signs."""
     signs, columns = np.divmod(terms.indices % (2 * width), width)
-    places, size = row_of_each(terms) * width + columns, terms.shape[0] * width
+    places = row_of_each(terms) * width + columns
+    size = terms.shape[0] * width
     return np.bincount(places, terms.data * (1 - 2 * signs), size).astype(float).reshape(-1, width)
 
 

@@ -220,7 +220,8 @@ def _picture(
     is_jpeg = image.format in ("JPEG", "MPO")
     if not is_jpeg:
         image.load()  # Loading a TIFF or HEIC file turns it upright, so measure afterwards.
-    full_size, size = full_size or image.size, reduced_size(image.size, pixels)
+    full_size = full_size or image.size
+    size = reduced_size(image.size, pixels)
     if is_jpeg:
         width, height = (math.ceil(DRAFT_FACTOR * side) for side in size)
         drafted = image.draft(None, (width, height))

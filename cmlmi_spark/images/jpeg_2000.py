@@ -32,7 +32,8 @@ def decode(data: bytes, pixels: int) -> tuple[Image.Image, tuple[int, int]]:
     if stream[:4] != JP2_CODESTREAM:
         raise ValueError("it has no JPEG 2000 picture")
     n_components = int.from_bytes(stream[N_COMPONENTS : N_COMPONENTS + 2])
-    header, style = bytearray(stream[: N_COMPONENTS + 2 + 3 * n_components]), _coding_style(stream)
+    header = bytearray(stream[: N_COMPONENTS + 2 + 3 * n_components])
+    style = _coding_style(stream)
     depths = [(it & 0x7F) + 1 for it in header[N_COMPONENTS + 2 :: 3]]
     # Pillow rounds the white of deep colour up to black. So OpenJPEG is told of another depth:
     # it scales lossy samples to 8 bits, and leaves lossless ones in the middle half of the range.
@@ -47,7 +48,8 @@ def decode(data: bytes, pixels: int) -> tuple[Image.Image, tuple[int, int]]:
         )
     scan = _Scan(io.BytesIO(data.replace(stream[: len(header)], header, 1)))
 
-    full_size, halvings = scan.size, 0
+    full_size = scan.size
+    halvings = 0
     # Neither a palette's numbers nor a few tones can be averaged, and Pillow cannot halve margins.
     if min(depths) >= 8 and scan.mode not in ("P", "PA") and not any(header[ORIGIN : ORIGIN + 8]):
         spare = scan.width / reduced_size(full_size, pixels)[0] / FILTERED_FACTOR

@@ -154,7 +154,8 @@ def with_changes(
     folder: Folder, segment: Segment, added: pa.Table, removed: np.ndarray, keep_case: bool
 ) -> Segment:
     """With a new layer. `added` needs no `place` or `checksum`; `removed` has earlier places."""
-    layers, n_files = list(segment.tables), segment.files + len(added) - len(removed)
+    layers = list(segment.tables)
+    n_files = segment.files + len(added) - len(removed)
     if not n_files:
         return replace(segment, files=0, tables=())
     rows = in_schema(added, FILES)
@@ -166,7 +167,8 @@ def with_changes(
         removed = np.concatenate([removed, _removed_by(folder, top)])
         removed = removed[removed < sum(it.rows for it in layers)]
     if len(rows) or len(removed):
-        name, start = f"index/tables/{unique_name()}", sum(it.rows for it in layers)
+        name = f"index/tables/{unique_name()}"
+        start = sum(it.rows for it in layers)
         layers.append(write_layer(folder, name, segment, rows, keep_case, start, np.sort(removed)))
     return replace(segment, files=n_files, tables=tuple(layers))
 

@@ -49,7 +49,8 @@ class Filtering:
 
     def keeps(self, wanted: Filter) -> np.ndarray:
         """(n_files,). A record's own column named `folder` or `taken` counts as well."""
-        records, span = Records.open(self.folder, self.manifest.records), _range(wanted)
+        records = Records.open(self.folder, self.manifest.records)
+        span = _range(wanted)
         test = span.holds if span else partial(_has, f"{_pattern(wanted.text)}{NO_ACCENT}")
         if wanted.column == ID:  # Labels give ids too.
             return test(self.files.read([ID])[ID])

@@ -77,10 +77,8 @@ class Overlays:
         if not self._heads:
             return scores
         distinct, first, again = np.unique(rows, return_index=True, return_inverse=True)
-        scores, taught = (
-            scores.select(SCORES.names).cast(SCORES).take(first),
-            self.of_rows(distinct),
-        )
+        scores = scores.select(SCORES.names).cast(SCORES).take(first)
+        taught = self.of_rows(distinct)
         words, probabilities, boxes = (pc.list_flatten(it) for it in scores.columns[1:])
         owners = distinct[as_numpy(pc.list_parent_indices(scores["word_numbers"]))]
         joint = pa.table([words, owners.astype(np.int32), probabilities, boxes], TAGS)

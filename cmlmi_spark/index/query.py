@@ -180,10 +180,8 @@ class _Reading:
         piece = self._pieces[place].group()
         for colon in reversed(list(re.finditer(":", piece))):
             name, typed = _unquoted(piece[: colon.start()]), piece[colon.end() :]
-            text, alike = (
-                _unquoted(typed),
-                [it for it in self._columns if parts_of(it) == parts_of(name)],
-            )
+            text = _unquoted(typed)
+            alike = [it for it in self._columns if parts_of(it) == parts_of(name)]
             if text != typed and (word := self._vocabulary.find(f"{name}:{text}")) is not None:
                 return word
             if alike and tidy_spelling(text) and (text != typed or text[0] != '"'):
@@ -203,7 +201,8 @@ class _Reading:
             raise InputError(
                 'The query opens a phrase with " and never closes it: add the other ".'
             )
-        unknown, (name, colon, text) = f"The model has not learned {word!r}.", word.partition(":")
+        unknown = f"The model has not learned {word!r}."
+        (name, colon, text) = word.partition(":")
         if colon and self._columns:
             unknown += f" Nor is {name!r} among the columns: {', '.join(self._columns)}."
             for column in get_close_matches(name, self._columns, 1, 0.75):

@@ -18,7 +18,9 @@ Days = tuple[int, int]
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _YEAR, _MONTH, _DAY = r"(?:1\d|2[01])\d\d", r"(?:1[0-2]|0?[1-9])", r"(?:3[01]|[12]\d|0?[1-9])"
 _NAME = rf"(?:{'|'.join(MONTHS)})"
-_REST, _TH, _TO = r"[a-z]*\.?,?[ -]*", r"(?:st|nd|rd|th|\.)?,?[ -]*", "[-\u2013\u2014/]"
+_REST = r"[a-z]*\.?,?[ -]*"
+_TH = r"(?:st|nd|rd|th|\.)?,?[ -]*"
+_TO = "[-\u2013\u2014/]"
 # The first that fits at a place in a cell is taken. `end` is the last year of 1914-18.
 FORMS = (
     rf"(?P<year>{_YEAR})(?P<month>1[0-2]|0[1-9])(?P<day>3[01]|[12]\d|0[1-9])",
@@ -42,7 +44,8 @@ NUMBER = re.compile(
     r"(?:[.,](?P<part>\d+))?(?<=\d)\D*"
 )
 # These are compared in Arrow, since a column may hold a million different ones.
-PLAIN_NUMBER, PLAIN_DAY = r"^-?\d{1,7}(\.\d+)?$", r"^\d{4}-\d\d-\d\d($|[T ]\d\d:[\d:.+Z-]*$)"
+PLAIN_NUMBER = r"^-?\d{1,7}(\.\d+)?$"
+PLAIN_DAY = r"^\d{4}-\d\d-\d\d($|[T ]\d\d:[\d:.+Z-]*$)"
 
 
 @dataclass(frozen=True)

@@ -238,9 +238,13 @@ class Index:
         those that people made certain by the model's score.
         """
         vocabulary = self.full_vocabulary if unlearned or people else self.searchable
-        predicted, wanted, warnings, scores = None, [], list[str](), np.ones(self.size)
+        predicted = None
+        wanted = []
+        warnings = list[str]()
+        scores = np.ones(self.size)
         if query.strip() or not like:
-            parsed, keeps = parse(query, vocabulary, self.columns), cache(self._keeps)
+            parsed = parse(query, vocabulary, self.columns)
+            keeps = cache(self._keeps)
             wanted = sorted(wanted_words(parsed.query))
             warnings += _warnings(parsed, vocabulary, wanted, min_probability)
             of_word = partial(self._probabilities_of, vocabulary, people)
@@ -370,7 +374,9 @@ class Index:
     def _images(
         self, files: pa.Table, scores: pa.Table, without: Container[str] = ()
     ) -> list[IndexedImage]:
-        words, rules_out, images = self.vocabulary.words, self.vocabulary.fields.rules_out, []
+        words = self.vocabulary.words
+        rules_out = self.vocabulary.fields.rules_out
+        images = []
         for file, scored in zip(self.people.applied(files), scores.to_pylist(), strict=True):
             tags = zip(*(scored[column] for column in SCORES.names[1:]), strict=True)
             predicted = [

@@ -108,7 +108,8 @@ class Scoring:
         """A new segment. Rows of other segments bring their sketches and taught words along."""
         folder, heads = self.folder, self.vocabulary.heads
         scores, sketches, tags, new_rows = [], [], [], [np.zeros(0, int)]
-        end, has_text = 0, bool(self.text_columns)
+        end = 0
+        has_text = bool(self.text_columns)
         for source, rows in pieces:
             start, end = end, end + len(rows)
             if isinstance(source, Segment):

@@ -90,7 +90,9 @@ def view_sql(index: Index, dialect: str, name: str) -> str:
     """One statement for `spark` or `duckdb`. It names the files of this version alone."""
     if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
         raise InputError(f"{name!r} cannot name a view: use letters, digits and underscores.")
-    manifest, syntax, taught = index.manifest, DIALECTS[dialect], frozenset(index.vocabulary.heads)
+    manifest = index.manifest
+    syntax = DIALECTS[dialect]
+    taught = frozenset(index.vocabulary.heads)
     by_outdated = defaultdict(list, {taught: [it.postings for it in manifest.segments]})
     for overlays in index.overlays:
         for overlay in overlays.in_use:

@@ -93,7 +93,8 @@ class VerdictLookup:
         A yes is a no to its field's other values. Without `by_labels`, only an answer's is, which
         spares listing every labelled file for every value.
         """
-        words, fields = list(words), self._vocabulary.fields
+        words = list(words)
+        fields = self._vocabulary.fields
         judged = self._as_said(words)
         for name in fields.among(words).names:
             given = self.with_value(name, by_labels)

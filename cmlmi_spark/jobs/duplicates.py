@@ -37,7 +37,8 @@ def find_duplicates(
     """The most alike first."""
     files = readable(read_catalogue(workspace, catalogue, FILE))
     contents = pc.unique(files["content"]).sort()  # Digests, so the first are a fair sample.
-    leaders, weakest = np.arange(len(contents)), np.ones(len(contents))
+    leaders = np.arange(len(contents))
+    weakest = np.ones(len(contents))
     if not (views := _views(features)):
         log.warning("These features tell no more than colours, so only exact copies are listed.")
     elif len(contents) > 1:

@@ -65,7 +65,8 @@ def _given(
     from cmlmi_spark.labels.columns import name_key
     from cmlmi_spark.labels.records import match_records, read_records
 
-    table, spelt = read_records(source, settings), {name_key(it): it for it in columns}
+    table = read_records(source, settings)
+    spelt = {name_key(it): it for it in columns}
     used = [it for it in table.column_names[1:] if name_key(it) in spelt]
     table = table.select(["", *used]).rename_columns(["", *(spelt[name_key(it)] for it in used)])
 

@@ -83,7 +83,8 @@ def updated(
     records = replace(records, columns=columns, layout=layout_of(columns))
     stored = {name_key(name): it for name, it in records.stored_names.items()}
     cells = [stored[name_key(it)] for it in given.column_names[1:]]
-    held, files = records.relation(db), catalogue.relation(db, FILE)
+    held = records.relation(db)
+    files = catalogue.relation(db, FILE)
     renamed = db.keep(f"FROM {held} WHERE given <> image")
     names = f"(SELECT image FROM {files} UNION ALL SELECT given FROM {renamed})"
     rows = db.arrow(matched(db, records, given, names, root).rename_columns(["given", *cells]))

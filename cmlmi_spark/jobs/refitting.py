@@ -38,7 +38,8 @@ class _HeldBackError(Exception):
 
 def import_for_refitting(runner: Runner, workspace: Workspace, settings: Settings) -> None:
     """New records are kept, but only a full training can read other columns of them."""
-    version, given = workspace.current(), given_records(runner, settings)
+    version = workspace.current()
+    given = given_records(runner, settings)
     if version.model and settings.training.text_columns:
         records = Records.open(workspace.folder, version.records)
         wanted = with_text_columns(records, given, settings).training.text_columns

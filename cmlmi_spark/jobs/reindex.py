@@ -97,7 +97,9 @@ def _reindex(
     )
 
     with watch.stage("list"):
-        walkers, corrections, given = Walkers(runner, folder), None, given_records(runner, settings)
+        walkers = Walkers(runner, folder)
+        corrections = None
+        given = given_records(runner, settings)
         listing = list_collection(db, walkers, root, base.listing, settings.collection)
         if labels is not None:
             reading = settings.labels.model_copy(update={"keep_case": scoring.vocabulary.keep_case})
@@ -143,7 +145,8 @@ def _reindex(
                 base.corrections, corrections_import(verdicts, rows, name)
             )
             state = replace(base, corrections=added)
-        records, n_records = Records.open(folder, base.records), 0
+        records = Records.open(folder, base.records)
+        n_records = 0
         records = followed(db, records, found.changes, catalogue, root)
         if given is not None:
             records, n_records = updated(db, records, given, catalogue, root)

@@ -188,7 +188,8 @@ class Plan:
             words |= {it: self._spelling(it) for it in self.chosen.intersection(self.apart)}
         if not words or not description["basis"]:
             return model
-        features, columns = self.settings.features, self.settings.training.text_columns
+        features = self.settings.features
+        columns = self.settings.training.text_columns
         evidence = TrainingData(verdicts, features, list(words.values()), columns)
         basis = FrozenBasis(folder.child(description["basis"]))
         by_name = {

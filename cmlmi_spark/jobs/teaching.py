@@ -257,7 +257,8 @@ class _Attempt:
         # A trained word needs no example, and one that was asked for says so if it has none.
         description = read_model(self.folder, renewed)[0]
         kept = [it["word"] for it in trained_rows(self.folder, description) if it["examples"]]
-        frozen, rows = FrozenBasis(self.folder.child(basis)), read_model(self.folder, model)[1]
+        frozen = FrozenBasis(self.folder.child(basis))
+        rows = read_model(self.folder, model)[1]
         by_name = [it["word"] for it in rows if is_by_name(it) and frozen.knows_names]
         required = set(
             map(verdicts.term, [*kept, *by_name, *(self.words or () if is_strict else ())])

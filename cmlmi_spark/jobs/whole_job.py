@@ -85,7 +85,8 @@ def _check_inputs(
     vocabulary: Sequence[str],
 ) -> None:
     """Wrong labels, records or settings must not come to light only after hours of extraction."""
-    version, rows = workspace.latest(), None
+    version = workspace.latest()
+    rows = None
     records = Records.open(workspace.folder, version.records)
     with quietly(), Database() as db:
         given = given_records(runner, settings)

@@ -20,7 +20,8 @@ def fields_of(settings: LabelSettings) -> Fields:
 
 def field_columns(cells: Cells, image: int, settings: LabelSettings) -> dict[int, str]:
     """The field of each column that holds one. A file may lack those that are only remembered."""
-    keys, found = list(map(name_key, cells.names)), dict[int, str]()
+    keys = list(map(name_key, cells.names))
+    found = dict[int, str]()
     required = set(map(name_key, settings.fields))
     taken = {keys[image], *map(name_key, settings.tags_column)}
     for name in fields_of(settings).names:

@@ -325,7 +325,8 @@ def _parse_json(text: str, source: str, line: int | None = None) -> Any:
 def _cells_of_records(
     records: Iterable[tuple[int | str, Any]], source: str, form: str, unit: str
 ) -> Cells:
-    parts, records = [], iter(records)
+    parts = []
+    records = iter(records)
     while batch := list(islice(records, RECORDS_PER_BATCH)):
         for number, record in batch:
             if not isinstance(record, dict):

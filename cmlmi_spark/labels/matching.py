@@ -78,7 +78,8 @@ def match_names(
     is_exact = true_at(found.is_valid())
     parts, names = unpack(pc.split_pattern(_parted(pc.filter(names, ~is_exact)), PARTING))
     rows = np.concatenate([np.flatnonzero(is_exact), np.flatnonzero(~is_exact)[parts]])
-    exact, (found, rivals) = found.drop_null(), closest_files(db, names, files, root)
+    exact = found.drop_null()
+    (found, rivals) = closest_files(db, names, files, root)
     for row in np.flatnonzero(true_at(rivals.is_valid()))[:1]:
         name, one, other = (it[row].as_py() for it in (names, found, rivals))
         raise InputError(
@@ -173,7 +174,8 @@ def closest_files(
 
     In turn, a reading is a path, one without its extension, and then either in another case.
     """
-    exact, lines = _match_exactly(db, names, files), pa.array(np.arange(len(names)))
+    exact = _match_exactly(db, names, files)
+    lines = pa.array(np.arange(len(names)))
     names = pc.if_else(exact.is_null(), names, None)
     readings = (
         pa.table([lines, pa.repeat(number, len(names)), it], schema=READINGS).drop_null()

@@ -39,7 +39,8 @@ def with_products(cells: Cells, image: int, own: Sequence[int] = ()) -> Cells:
             cells, names=[*cells.names, "id"], columns=[*cells.columns, cells.columns[key]]
         )
     ids = cells.columns[key].dictionary_encode()
-    owners, n_products = ids.indices.to_numpy(), len(ids.dictionary)
+    owners = ids.indices.to_numpy()
+    n_products = len(ids.dictionary)
     # Where each row judges one word, an empty cell is an open question.
     is_judging = any(it == "word" or is_verdict_name(it) or CONFIDENCE.fullmatch(it) for it in keys)
     if is_judging or n_products == len(owners):

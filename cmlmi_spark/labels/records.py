@@ -65,7 +65,8 @@ def _read(source: str, settings: LabelSettings, table: pa.Table | None) -> pa.Ta
     columns: dict[str, pa.Array] = {}
     for at in kept:  # An archive's export repeats a field's column for each of its values.
         name = ID if keys[at] == ID else cells.names[keys.index(keys[at])].strip()
-        earlier, text = columns.get(name), _as_shown(cells, at)
+        earlier = columns.get(name)
+        text = _as_shown(cells, at)
         columns[name] = text if earlier is None else _joined(earlier, text)
     if not columns:
         raise InputError(
@@ -103,7 +104,8 @@ def match_records(
     rows, names, found = match_names(db, whole(records[0]), files, root, records.schema.metadata)
     missing = names.filter(found.is_null()).unique()
     images = pc.coalesce(found, names).dictionary_encode()
-    owners, columns = images.indices.to_numpy(), [images.dictionary]
+    owners = images.indices.to_numpy()
+    columns = [images.dictionary]
     del names, found  # There may be many millions.
     for name, column in zip(records.column_names[1:], records.columns[1:], strict=True):
         if len(images.dictionary) < len(rows) or len(records) < len(rows):

@@ -138,7 +138,8 @@ def _read_table(source: str, keep_case: bool) -> list[Concept]:
     if "word" not in keys or not (any(columns.values()) or "uri" in keys):
         raise InputError(f"{source} needs the column word, and broader or synonyms. Name them so.")
     concepts: dict[str, Concept] = {}
-    uris, links = cells.columns[keys.index("uri")].to_pylist() if "uri" in keys else None, []
+    uris = cells.columns[keys.index("uri")].to_pylist() if "uri" in keys else None
+    links = []
     for row, word in enumerate(cells.columns[keys.index("word")].to_pylist()):
         broader, synonyms, search_only = (
             [it for column in columns[role] for it in column[row] if word_key(it)]

@@ -84,7 +84,8 @@ def _segment(index: Json, number: int, stored: Json) -> Json:
 
 def _imports_of(commit: Json) -> Json:
     """Format 1 had no log. Its imports are named for the tables that they follow from."""
-    index, labels = commit.get("index") or {}, commit.get("labels")
+    index = commit.get("index") or {}
+    labels = commit.get("labels")
     origin = [commit.get("catalogue"), index.get("tables"), index.get("labels")]
     imports, corrections, of_candidate = [], [], None
     if index:

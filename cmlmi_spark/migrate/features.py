@@ -32,7 +32,8 @@ def convert_features(workspace: Workspace) -> None:
     stores = list({it.key: it for it in _stores(workspace)}.values()) if keys else []
     made = {key_of(it): it for it in map(_identity, stores)}
     for key in keys:
-        identity, combined = made.get(key, {}), folder.child(key)
+        identity = made.get(key, {})
+        combined = folder.child(key)
         with suppress(DamagedFileError):  # Format 2 noted it, for when those commits are gone.
             identity = identity or combined.read_json("_identity.json")
         for store in stores:
@@ -46,7 +47,8 @@ def _identity(store: FeatureStore) -> Identity:
 
 
 def _stores(workspace: Workspace) -> Iterator[FeatureStore]:
-    folder, stored = workspace.folder, [it.extraction for it in workspace.readable_versions()]
+    folder = workspace.folder
+    stored = [it.extraction for it in workspace.readable_versions()]
     for model in folder.entries("models"):
         with suppress(DamagedFileError):
             stored.append(folder.read_json(f"models/{model.base_name}/model.json"))

@@ -159,7 +159,8 @@ def store_what_only_older_versions_have(workspace: Workspace) -> None:
     def keys(entries: pa.Table, column: str) -> pa.ChunkedArray:
         return pc.binary_join_element_wise(entries[column], entries["key"], entries["answer"], "\n")
 
-    met, n_latest = ENTRIES.empty_table(), None
+    met = ENTRIES.empty_table()
+    n_latest = None
     for tables, version in indexes.items():
         with suppress(DamagedFileError):
             entries = _words(read_table(folder, f"{tables}/people.parquet"), "", REINDEX)

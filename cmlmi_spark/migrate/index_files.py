@@ -34,6 +34,7 @@ def convert_layer(source: Folder, manifest: Manifest, segment: Segment, target: 
     rows = RowGroups(source, f"{manifest.tables}/files.parquet").take(
         start + np.arange(segment.files)
     )
-    [layer], keep_case = segment.tables, Vocabulary.of_model(source.child(manifest.model)).keep_case
+    [layer] = segment.tables
+    keep_case = Vocabulary.of_model(source.child(manifest.model)).keep_case
     if not write_layer(target, layer.name, segment, in_schema(rows, FILES), keep_case).n_verdicts:
         write_table(target, layer.verdicts, no_rows(VERDICTS))  # The commit could not tell.

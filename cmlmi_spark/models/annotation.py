@@ -99,7 +99,8 @@ def annotate(
         Subject(it.shown, partial(with_retries, read_image, it.folder, it.name), it.text)
         for it in files
     )
-    tagged, n_tagged = tag_each(model, subjects, choice, is_drawn=bool(draw)), 0
+    tagged = tag_each(model, subjects, choice, is_drawn=bool(draw))
+    n_tagged = 0
     for file, (_, tags, drawing) in zip(files, tagged, strict=True):
         if isinstance(tags, UnreadableImage):
             if len(files) == 1:
@@ -134,7 +135,8 @@ def tag_each(
     task = partial(_tag_in_worker, pickle.dumps((model.folder, model.thesaurus)), choice, is_drawn)
     with closing(ProcessRunner()) as runner:
         runner.n_cores = min(runner.n_cores, most_cores or runner.n_cores)
-        early, due = {}, 0
+        early = {}
+        due = 0
         for number, tagged in runner.as_they_finish("Tagging", task, chain(first, batches)):
             early[number] = tagged
             while due in early:

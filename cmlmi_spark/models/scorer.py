@@ -149,9 +149,7 @@ class Scorer:
         return [member for member in self.members if has_screen and member.is_screened]
 
     def _compared(
-        self,
-        evidence: list[Evidence],
-        rivals: Callable[[np.ndarray], np.ndarray],
+        self, evidence: list[Evidence], rivals: Callable[[np.ndarray], np.ndarray]
     ) -> Signals:
         """The members' signals, with those of their rivals in a fused model."""
         signals = {name: signal for it in evidence for name, signal in it.signals.items()}

@@ -121,10 +121,8 @@ def with_lessons(
     for number, row in enumerate(rows):
         numbers[word_key(thesaurus.word(row["word"]), keep_case)].append(number)
     # A field's values get heads together, so that an index can share their probability out.
-    known, fields = (
-        {thesaurus.word(it["word"]) for it in trained},
-        Fields.named(description.get("fields")),
-    )
+    known = {thesaurus.word(it["word"]) for it in trained}
+    fields = Fields.named(description.get("fields"))
     moved = fields.among(
         it.word for it in lessons if it.unlearned or thesaurus.word(it.word) not in known
     )
@@ -154,10 +152,8 @@ def with_lessons(
 
     others = backlog() if corrected else ()
     named = (it for _, lesson in (*new, *corrected) for it in (*lesson.yes, *lesson.no))
-    stored, texts = (
-        feature_store(workspace, basis.features),
-        texts_of({*named, *others, *basis.sample}),
-    )
+    stored = feature_store(workspace, basis.features)
+    texts = texts_of({*named, *others, *basis.sample})
     store = StoreWithTexts(stored.folder, stored.stores, texts)
     facts = runner.map("Learning", partial(_learn, workspace, basis, store), [it for _, it in new])
     if corrected:
@@ -232,7 +228,8 @@ def _new_basis(
     distinct = set(map(str, contents))
     if not distinct or not any(view.level == 1 for view in vector_views(features)):
         return None
-    name, sample = f"bases/{unique_name()}", heapq.nsmallest(SAMPLE, distinct)
+    name = f"bases/{unique_name()}"
+    sample = heapq.nsmallest(SAMPLE, distinct)
     pictures = feature_store(workspace, features)
     store = StoreWithTexts(pictures.folder, pictures.stores, texts_of(sample))
     n_images = n_images or len(distinct)
@@ -242,7 +239,7 @@ def _new_basis(
 
 
 def _learn(workspace: Folder, basis: FrozenBasis, store: StoreWithTexts, lesson: Lesson) -> Row:
-    head = _head_name(basis, store, lesson, _with_texts(store, basis.sample))
+    head = _head_name(basis, store, lesson, _digest_with_texts(store, basis.sample))
     if not _is_whole(workspace, head):
         # Numba takes longer to import than most commands take to run.
         from cmlmi_spark.models.heads.new_words import learn_head
@@ -266,7 +263,7 @@ def _correct(
     backlog: Sequence[str],
     lessons: Sequence[tuple[int, Lesson]],
 ) -> list[Row]:
-    sample = _with_texts(store, backlog)
+    sample = _digest_with_texts(store, backlog)
     heads = {_head_name(basis, store, it[1], joint, it[0], sample): it for it in lessons}
     if due := {head: it for head, it in heads.items() if not _is_whole(workspace, head)}:
         from cmlmi_spark.models.heads.trained_words import correct_words
@@ -280,13 +277,13 @@ def _correct(
     return [{"head": head, "cutoff": cutoff} for head, cutoff in cutoffs.items()]
 
 
-def _with_texts(store: StoreWithTexts, contents: Iterable[str]) -> int:
+def _digest_with_texts(store: StoreWithTexts, contents: Iterable[str]) -> int:
     return digest("".join(it + store.texts.get(it, "") for it in contents))
 
 
 def _head_name(basis: FrozenBasis, store: StoreWithTexts, lesson: Lesson, *others: Any) -> str:
     """For all that decides it, so that a second try finds it, and so does an Undo."""
-    texts = _with_texts(store, [*lesson.yes, *lesson.no])
+    texts = _digest_with_texts(store, [*lesson.yes, *lesson.no])
     source = json.dumps([str(basis.folder), vars(lesson), texts, others], default=_listed)
     identity = _first_id(lesson.word, keep_case=False)
     return f"heads/{identity}-{hashlib.sha256(source.encode()).hexdigest()[:16]}.npz"

@@ -10,7 +10,8 @@ from cmlmi_spark.models.scorer import Scorer
 
 # How far a word must raise the tag's share of the examples, or how much of a name it must be.
 LEAST_RISE, LEAST_OF_NAME = 0.1, 0.2
-LEAST_OF_STRONGEST, MOST_WORDS = 0.5, 4
+LEAST_OF_STRONGEST = 0.5
+MOST_WORDS = 4
 
 
 def find_evidence(
@@ -22,14 +23,13 @@ def find_evidence(
 ) -> list[list[str]]:
     """For each tag, strongest first. `heads` have their own start. images, words: (n_tags,)"""
     written = [list({it.casefold(): it for it in words_of(text)}.values()) for text in texts]
-    terms, starts = (
-        terms_of(it for own in written for it in own),
-        np.cumsum([0, *map(len, written)]),
-    )
+    terms = terms_of(it for own in written for it in own)
+    starts = np.cumsum([0, *map(len, written)])
     distinct, columns = np.unique(words, return_inverse=True)
     rises, shares = np.zeros((2, terms.shape[0], len(distinct)), np.float32)
     if model.text:
-        profiles, arrays = terms @ model.weights.sparse("text.profiles"), model.basis.arrays
+        profiles = terms @ model.weights.sparse("text.profiles")
+        arrays = model.basis.arrays
         learned = distinct[distinct < profiles.shape[1]]
         means = profiles[:, learned].toarray() / np.maximum(np.diff(terms.indptr), 1)[:, None]
         rises[:, : len(learned)] = np.sqrt(means) - model.weights["priors"][learned]
@@ -38,7 +38,8 @@ def find_evidence(
         np.maximum.at(shares.T, np.searchsorted(distinct, arrays["text.owners"][names]), matches.T)
     for column, word in enumerate(distinct.tolist()):
         if head := heads.get(word):
-            rises[:, column], shares[:, column] = 0, head.name_matches(terms)
+            rises[:, column] = 0
+            shares[:, column] = head.name_matches(terms)
     strengths = rises * (rises >= LEAST_RISE) + shares * (shares >= LEAST_OF_NAME)
     return [
         _strongest(written[image], strengths[starts[image] : starts[image + 1], column].tolist())

@@ -149,9 +149,11 @@ def _plan(
         unlabelled(store, catalogue, examples),
     )
     folds = choose_folds(runner, store, views, rows, examples, backlog, training)
-    arrays, names = folds.examples.arrays(), Names()
+    arrays = folds.examples.arrays()
+    names = Names()
     if "text" in member_names(settings.features, training, len(learned)):
-        arrays, names = arrays | text_arrays(rows, folds.examples.contents), names_of(words)
+        arrays = arrays | text_arrays(rows, folds.examples.contents)
+        names = names_of(words)
     identity = [version("cmlmi-spark"), store.key, words, names]
     digest = hashlib.sha256(json.dumps([*identity, training.model_dump()]).encode())
     for array in arrays.values():

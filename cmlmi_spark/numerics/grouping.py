@@ -8,17 +8,20 @@ def ward_clusters(points: np.ndarray, n_clusters: int) -> np.ndarray:
 
     Clusters that are each other's nearest merge whatever the others do, so a round merges them all.
     """
-    products, sizes = np.asarray_chkfinite(points @ points.T), np.ones(len(points), np.float32)
+    products = np.asarray_chkfinite(points @ points.T)
+    sizes = np.ones(len(points), np.float32)
     standing, parents = np.arange(len(points)), np.arange(len(points))
     heights = np.full(len(points), np.inf)
     while len(standing) > 1:
         halves = products.diagonal() - products
         costs = (halves + halves.T) / np.add.outer(1 / sizes, 1 / sizes)
         np.fill_diagonal(costs, np.inf)
-        nearest, own = costs.argmin(axis=1), np.arange(len(standing))
+        nearest = costs.argmin(axis=1)
+        own = np.arange(len(standing))
         is_taken = (nearest[nearest] == own) & (nearest < own)
         taken, takers = own[is_taken], nearest[is_taken]
-        parents[standing[taken]], heights[standing[taken]] = standing[takers], costs[taken, takers]
+        parents[standing[taken]] = standing[takers]
+        heights[standing[taken]] = costs[taken, takers]
         sizes[takers] += sizes[taken]
         shares = (sizes[taken] / sizes[takers])[:, None]
         for _ in range(2):  # The centres' products, by rows and then by columns.

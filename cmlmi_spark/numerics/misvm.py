@@ -44,7 +44,8 @@ class Bags:
         self.members[bag], self.members[bag, : len(rows)] = rows[-1], rows
 
     def means(self) -> np.ndarray:
-        sizes, rows = self.is_distinct.sum(axis=1), self.members[self.is_distinct]
+        sizes = self.is_distinct.sum(axis=1)
+        rows = self.members[self.is_distinct]
         shares = np.repeat(1 / sizes, sizes).astype(np.float32), rows, np.append(0, sizes.cumsum())
         return scipy.sparse.csr_array(shares, (len(sizes), len(self.points))) @ self.points
 
@@ -113,7 +114,8 @@ class _Fit:
         cost: float,
         balance: float,
     ) -> None:
-        self._points, self._n_rounds = positives.points, 0
+        self._points = positives.points
+        self._n_rounds = 0
         self._sees_positive, self._sees_negative = sees_positive, sees_negative
         self._candidates = positives.members[sees_positive]
         self._is_negative = negatives.is_distinct & sees_negative[:, None]
@@ -121,7 +123,8 @@ class _Fit:
         self._rows = np.append(self._candidates[:, 0], negatives.members[self._is_negative])
         self._signs = np.where(np.arange(len(self._rows)) < self._n_positive, 1, -1).astype("f4")
         self._costs = class_costs(self._signs, cost, balance)
-        self._alphas, self._taken = np.zeros_like(self._signs), np.arange(len(self._rows))
+        self._alphas = np.zeros_like(self._signs)
+        self._taken = np.arange(len(self._rows))
 
     def svm_of_means(self, means: np.ndarray) -> np.ndarray:
         negatives = self._points[self._rows[self._n_positive :]]
@@ -141,10 +144,12 @@ class _Fit:
 
     def reselect(self, scores: np.ndarray, max_rounds: int) -> bool:
         """Whether any witness has changed."""
-        witnesses, earlier = self._witnesses(scores), self._rows[: self._n_positive]
+        witnesses = self._witnesses(scores)
+        earlier = self._rows[: self._n_positive]
         if self._n_rounds >= max_rounds or np.array_equal(witnesses, earlier):
             return False
-        earlier[:], self._n_rounds = witnesses, self._n_rounds + 1
+        earlier[:] = witnesses
+        self._n_rounds = self._n_rounds + 1
         return True
 
     def admit(self, scores: np.ndarray) -> bool:

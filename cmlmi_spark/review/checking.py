@@ -222,7 +222,8 @@ class _Sample:
 
     def _given(self, only_raise: bool, shifts: np.ndarray) -> list[np.ndarray]:
         """As `_Bars.counts`, once each word's tags have moved by its shift."""
-        model, given = self.model, np.zeros((len(PRECISIONS), N_BINS), int)
+        model = self.model
+        given = np.zeros((len(PRECISIONS), N_BINS), int)
         own = [[model.held_out_thresholds(it, kind) for kind in (False, True)] for it in PRECISIONS]
         floors = model.floors(np.array(own), only_raise)
         for tags in self._tags():

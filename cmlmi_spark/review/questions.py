@@ -92,7 +92,8 @@ class Reviewer:
         # Each word offers more than its share, since near copies leave some words short.
         words, counts = np.unique(tags.words[: 2 * limit], return_counts=True)
         names = [index.vocabulary.words[it] for it in words]
-        said, offered = index.people.of_words(names, by_labels=False), []
+        said = index.people.of_words(names, by_labels=False)
+        offered = []
         for word, name, count in zip(words, names, counts, strict=True):
             own, judged = tags.take(tags.words == word), said.get(name)
             answered = np.append(judged.confirmed, judged.rejected) if judged else NO_FILES

@@ -45,7 +45,8 @@ def _schema(shares: Sequence[Share]) -> pa.Schema:
 
 def _rows(share: Share) -> Iterator[pa.RecordBatch]:
     """Its records, and then a row of their counts."""
-    outcome, schema = Outcome(), _schema([share])
+    outcome = Outcome()
+    schema = _schema([share])
     for records in records_of([share], outcome):
         yield pa.RecordBatch.from_pylist(records, schema)
     yield pa.RecordBatch.from_pylist([{"counts": json.dumps(outcome.counts)}], schema)

@@ -24,14 +24,16 @@ from cmlmi_spark.storage.local import locked
 from cmlmi_spark.workspace.versions import Version, Workspace
 
 CHUNK_BYTES = 2**22
-VERSION, TAGGING = "version.json", ("model", "thesaurus", "renames")
+VERSION = "version.json"
+TAGGING = ("model", "thesaurus", "renames")
 OF_THE_COLLECTION = ("audit.parquet", "evaluation.json")
 """They name images, and tagging needs neither."""
 
 
 def pack(folder: Folder, version: Version | None = None) -> Path:
     """A model's own folder, or else a workspace's parts that tag as this version does."""
-    archive, parts = _new_path(), [""]
+    archive = _new_path()
+    parts = [""]
     with zipfile.ZipFile(archive, "w") as packed:
         if version:
             parts = [*model_parts(Workspace(folder).model_folder(version)), version.thesaurus or ""]

@@ -53,7 +53,8 @@ def extract_rows(
     batches: Iterable[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
     """Store the features of rows of `image`, `tags` and `record`, and give each as EXTRACTED."""
-    features, columns = settings.features, settings.training.text_columns
+    features = settings.features
+    columns = settings.training.text_columns
     rows = (
         (_source(image.as_py(), directory), tags.as_py(), _text(record.as_py(), columns))
         for batch in batches

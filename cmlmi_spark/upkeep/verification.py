@@ -130,7 +130,8 @@ def refuse_damage(
     """The cheap check before a job builds on `version`. What the job leads up to may replace a
     damaged file, and must not be kept from doing so: that file gets a warning instead.
     """
-    findings, spared = inspect(workspace.folder, version, False, features), {Role.CANDIDATE}
+    findings = inspect(workspace.folder, version, False, features)
+    spared = {Role.CANDIDATE}
     if before != "search":
         spared.add(Role.FORMER)
     if before == "reindex" and index_lags(version):

@@ -56,7 +56,8 @@ def changed_words(
     rows = {verdicts.term(it["word"]): it for it in read_table(folder, "words.parquet").to_pylist()}
     if said is not None:
         said = [*said, *relatives(verdicts, said, [it["word"] for it in rows.values()])]
-    evidence, learned = TrainingData(verdicts, features, said, text_columns), {}
+    evidence = TrainingData(verdicts, features, said, text_columns)
+    learned = {}
     terms = rows.keys() | evidence.counts.keys()
     terms &= terms if said is None else set(map(verdicts.term, said))
     if version.labels and not all(rows.get(it, {}).get("verdicts") for it in terms):
@@ -78,7 +79,8 @@ def changed_words(
 def relatives(verdicts: Verdicts, words: Iterable[str], among: Iterable[str]) -> list[str]:
     """Those of `among` that lie above or below one of `words`, or are values of the same field."""
     thesaurus = verdicts.thesaurus
-    own, among = set(map(thesaurus.word, words)), list(map(thesaurus.word, among))
+    own = set(map(thesaurus.word, words))
+    among = list(map(thesaurus.word, among))
     above = set(thesaurus.with_broader(own)) if thesaurus.file else set()
     related = [it for it in among if it in above or own & {*thesaurus.above(it)}]
     return related + verdicts.fields.alongside(own, among)

@@ -58,7 +58,8 @@ def upload() -> dict[str, Any]:
 def tag() -> dict[str, Any]:
     """The body is an image file, or a form with one. Nothing is stored."""
     request.max_content_length = LARGEST_UPLOAD
-    model, cells = current_model(current_index()), request.args.copy()
+    model = current_model(current_index())
+    cells = request.args.copy()
     if request.mimetype == "multipart/form-data":
         if len(files := [file for _, file in request.files.items(multi=True)]) != 1:
             raise InputError("The form needs one file, as with curl -F image=@photo.jpg.")
@@ -89,7 +90,8 @@ def questions() -> dict[str, Any]:
 
 @api.get("/image")
 def image() -> dict[str, Any]:
-    index, shown = current_index(), asked_image()
+    index = current_index()
+    shown = asked_image()
     record = index.records.of([shown.image]).get(shown.image, {})
     return _versioned(**as_json(index, shown), record=record)
 

@@ -102,7 +102,8 @@ def _offered(error: UnknownWord) -> dict[str, str]:
     """Links to the same page with other words, by their texts."""
     if request.blueprint == word_pages.name:
         return {word: url_for(str(request.endpoint), word=word) for word in error.nearest}
-    index, kept = current_index(), Search.asked().parameters
+    index = current_index()
+    kept = Search.asked().parameters
     queries = offers(error, index.full_vocabulary, index.columns)
     return {query: url_for("pages.search", **{**kept, "q": query}) for query in queries}
 

@@ -64,7 +64,7 @@ def abilities() -> dict[str, Any]:
     return {
         "words": bool(index.full_vocabulary.words),
         "examples": index.has_sketches,
-        "sentences": index.has_sketches and _reads_text(index.workspace, index.manifest.model),
+        "sentences": index.has_sketches and _embeds_words(index.workspace, index.manifest.model),
         "tree": bool(index.thesaurus.file),
     }
 
@@ -228,7 +228,7 @@ def _only_word(asked: Search) -> str | None:
 
 
 @lru_cache(maxsize=1)
-def _reads_text(workspace: Workspace, model: str) -> bool:
+def _embeds_words(workspace: Workspace, model: str) -> bool:
     return "siglip" in Scoring(workspace.folder, model).features.extractors
 
 

@@ -99,7 +99,8 @@ def review() -> str:
 
 @word_pages.get("/field")
 def field() -> str:
-    index, name = current_index(), request.args.get("name", "")
+    index = current_index()
+    name = request.args.get("name", "")
     fields = index.vocabulary.fields
     if name not in fields.names:
         abort(404, f"There is no field {name!r}.")

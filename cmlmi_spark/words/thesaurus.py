@@ -194,7 +194,8 @@ class Thesaurus:
         return self._table.fact(concept, column) if self._table and concept is not None else None
 
     def _maybe_broader(self, word: str) -> list[str]:
-        rows, table = self._fact("maybe_broader", word), self._table
+        rows = self._fact("maybe_broader", word)
+        table = self._table
         maybe = [self.word(table.name(it)) for it in rows] if rows and table else []
         return maybe or self.broader(word)
 

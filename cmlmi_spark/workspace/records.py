@@ -112,7 +112,8 @@ class Records(LayeredTable):
 
     def of(self, images: Collection[str]) -> dict[str, Record]:
         """By path, for those that have one. Only the row groups that may hold them are read."""
-        found, names = dict[str, Any](), self.stored_names
+        found = dict[str, Any]()
+        names = self.stored_names
         sought = [it for it in images if it.encode(errors="ignore").decode() == it]
         for layer in self.layers if sought else ():
             with open_table(self.folder, layer.name) as parquet:

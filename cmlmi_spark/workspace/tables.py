@@ -53,7 +53,8 @@ def read_batches(folder: Folder, names: Sequence[str], schema: pa.Schema) -> Ite
 
 def matching(parquet: pq.ParquetFile, where: Where, schema: pa.Schema) -> Iterator[pa.Table]:
     """It skips the row groups whose least and greatest values rule them out."""
-    where, names = {name: sorted(values) for name, values in where.items()}, parquet.schema.names
+    where = {name: sorted(values) for name, values in where.items()}
+    names = parquet.schema.names
 
     def may_hold(group: int, name: str, values: Sequence[Any]) -> bool:
         if name not in names:

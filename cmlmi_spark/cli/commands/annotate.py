@@ -58,7 +58,8 @@ def command(
 
     version = workspace.current()
     model = tagging_model(workspace, version)
-    reading, columns = LabelSettings(image_column=image_column), model.settings.text_columns
+    reading = LabelSettings(image_column=image_column)
+    columns = model.settings.text_columns
     files = with_records(workspace, version, find_files(paths), columns, records, reading)
     ids = {file.shown: file.id for file in files if file.id}
     tagged = annotate(model, files, tag_choice(**choice), draw)

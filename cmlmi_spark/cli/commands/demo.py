@@ -57,7 +57,8 @@ def command(location: str, master: str | None) -> None:
 
     unseen = next(scene for scene in scenes if scene.split is None and scene.boxes)
     photo = shlex.quote(os.path.join(location, "demo", "images", unseen.image))
-    word, where = shlex.quote(next(iter(unseen.boxes))), options.same_workspace()
+    word = shlex.quote(next(iter(unseen.boxes)))
+    where = options.same_workspace()
     print(
         f"""
 Try next:

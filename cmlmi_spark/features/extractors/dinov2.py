@@ -27,7 +27,8 @@ def extract(
 ) -> list[np.ndarray]:
     # The patches follow the image's shape, so that a tall photograph is not squashed.
     grids = [grid_of(it.detailed, settings.dinov2_patches) for it in pictures]
-    forward, described = _in_torch if needs_torch(settings.dinov2) else _compiled, {}
+    forward = _in_torch if needs_torch(settings.dinov2) else _compiled
+    described = {}
     n_heads = design_of(settings.dinov2)["num_attention_heads"]
     for width, height in set(grids):
         numbers = [number for number, grid in enumerate(grids) if grid == (width, height)]
@@ -63,7 +64,8 @@ def _in_torch(
             hidden = block(hidden)
         parts = {name.rpartition(".")[2]: module for name, module in last.named_modules()}
         query, key = (parts.get(it) or parts[f"{it[0]}_proj"] for it in ("query", "key"))
-        normed, scale = last.norm1(hidden), network.config.num_attention_heads / hidden.shape[2]
+        normed = last.norm1(hidden)
+        scale = network.config.num_attention_heads / hidden.shape[2]
         results = network.layernorm(last(hidden)), query(normed[:, :1]) * scale**0.5, key(normed)
         return list(zip(*(it.float().cpu().numpy() for it in results), strict=True))
 
@@ -89,10 +91,12 @@ def _sample(network: Network, image: Image.Image) -> list[np.ndarray]:
 def _inputs(network: Network, pixels: np.ndarray, step: int) -> tuple[int, list[np.ndarray]]:
     patches = as_patches(pixels, side := design_of(network)["patch_size"])
     places = _places(network, pixels.shape[0] // side, pixels.shape[1] // side)
-    n_tokens, length = len(places), len(places) + -len(places) % step
+    n_tokens = len(places)
+    length = len(places) + -len(places) % step
     # Given one row of the mask for all tokens, OpenVINO's fused attention computes wrong values.
     padded, mask = (np.zeros((length, it), np.float32) for it in (patches.shape[1], length))
-    padded[n_tokens - len(patches) : n_tokens], mask[:, n_tokens:] = patches, -1e4
+    padded[n_tokens - len(patches) : n_tokens] = patches
+    mask[:, n_tokens:] = -1e4
     return n_tokens, [padded[None], places.take([range(length)], 0, mode="clip"), mask[None, None]]
 
 
@@ -101,7 +105,8 @@ def _places(network: Network, height: int, width: int) -> np.ndarray:
     from cmlmi_spark.features.compiled import dinov2_places
 
     tables = dinov2_places(network)
-    grid, is_smoothed = tables["grid"], "registers" in design_of(network)["model_type"]
+    grid = tables["grid"]
+    is_smoothed = "registers" in design_of(network)["model_type"]
     rows, columns = (_bicubic(len(grid), it, is_smoothed) for it in (height, width))
     # In float32 the number of threads would change the last bits, and 8-bit rounding spread that.
     grid = (columns @ np.tensordot(rows, grid, 1)).astype(np.float32)
@@ -111,7 +116,8 @@ def _places(network: Network, height: int, width: int) -> np.ndarray:
 def _bicubic(n_old: int, n_new: int, is_smoothed: bool) -> np.ndarray:
     """(n_new, n_old): torch's resizing, with antialiasing or without."""
     slope, reach, margin = (-0.5, max(n_old / n_new, 1), 0) if is_smoothed else (-0.75, 1, 2)
-    taps, centres = np.arange(-margin, n_old + margin), (np.arange(n_new) + 0.5) * n_old / n_new
+    taps = np.arange(-margin, n_old + margin)
+    centres = (np.arange(n_new) + 0.5) * n_old / n_new
     x = np.minimum(np.abs(taps + 0.5 - centres[:, None]) / reach, 2)
     near, far = ((slope + 2) * x - slope - 3) * x * x + 1, slope * (x - 1) * (x - 2) ** 2
     weights = np.where(x < 1, near, far) @ np.eye(n_old)[taps.clip(0, n_old - 1)]

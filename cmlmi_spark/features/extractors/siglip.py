@@ -73,7 +73,8 @@ def _tokenizer(network: Network) -> Any:
 
     files = [network_file(network, f"{it}.json") for it in ("tokenizer", "tokenizer_config")]
     try:
-        tokenizer, options = Tokenizer.from_file(str(files[0])), json.loads(files[1].read_bytes())
+        tokenizer = Tokenizer.from_file(str(files[0]))
+        options = json.loads(files[1].read_bytes())
     except Exception as error:  # The library raises nothing narrower.
         raise unavailable(network, error) from error
     # The network was trained on text padded on the right, and reads the last position.

@@ -22,7 +22,8 @@ def find_doubts(
     examples: Examples, counts: np.ndarray, pairs: Pairs, probabilities: np.ndarray
 ) -> np.ndarray:
     """The strongest DOUBTs among some pairs. counts: (n_fits, n_words) of examples."""
-    counts, seen = counts[-1, pairs.words], counts[pairs.folds, pairs.words]
+    seen = counts[pairs.folds, pairs.words]
+    counts = counts[-1, pairs.words]
     missing = np.flatnonzero(~pairs.is_tagged & (probabilities > 0.05))
     if len(missing):
         marks = examples.marks[pairs.examples[missing], pairs.words[missing]]

@@ -121,7 +121,8 @@ def _keep_block(
     stored: StoredSample, kind: str, sample_of: Callable[[range], Sample], block: range
 ) -> Sample:
     """Writes the block's pairs as one file, and returns a few that stand for them all."""
-    sample, step = sample_of(block), round(len(stored.blocks) / THINNED_BLOCKS)
+    sample = sample_of(block)
+    step = round(len(stored.blocks) / THINNED_BLOCKS)
     write_bundle(stored.folder, f"blocks/{kind}{block.start}.npz", sample.arrays())
     pairs = Pairs.join([sample.pairs.take(slice(None, None, step))])
     return sample._replace(pairs=pairs._replace(weights=pairs.weights * step))
@@ -154,7 +155,8 @@ def _with_text(job: Job, sample: Sample, by_picture: np.ndarray) -> Sample:
 
     A few examples' worth of those with no text stay in, so that a handful of texts decide little.
     """
-    first, pairs = len(sample.of_pictures().names), sample.pairs
+    first = len(sample.of_pictures().names)
+    pairs = sample.pairs
     share = min(WITHOUT_TEXT / max((~job.has_text).sum(), 1), 1)
     weights = pairs.weights * np.where(job.has_text[pairs.examples], 1, share).astype(np.float32)
     signals = np.column_stack([pairs.signals[:, first:], logit(by_picture).astype(np.float32)])
@@ -216,9 +218,12 @@ def _calibrated(
     sample_of: Callable[[range], Sample],
     words: range,
 ) -> Calibrated:
-    block, sample = _Block(job, frequencies, pooled, words), sample_of(words)
-    pairs, probabilities = sample.pairs, block.by_picture(sample)
-    cutoffs, is_named = block.set_bars("", pairs, probabilities), np.zeros(len(pairs.words), bool)
+    block = _Block(job, frequencies, pooled, words)
+    sample = sample_of(words)
+    pairs = sample.pairs
+    probabilities = block.by_picture(sample)
+    cutoffs = block.set_bars("", pairs, probabilities)
+    is_named = np.zeros(len(pairs.words), bool)
     if job.names:
         sample = _with_text(job, sample, probabilities)
         by_text = block.calibrate(WITH_TEXT, sample)

@@ -90,8 +90,10 @@ def _proven_bars(probabilities: np.ndarray, is_right: np.ndarray) -> np.ndarray:
 
     Probabilities miss the mistakes that no confidence rules out, such as a catalogue's own.
     """
-    order, wanted = np.argsort(-probabilities, kind="stable"), PRECISIONS[:, None]
-    counts, below = np.arange(1, len(order) + 1), np.append(probabilities[order], 0)[1:]
+    order = np.argsort(-probabilities, kind="stable")
+    wanted = PRECISIONS[:, None]
+    counts = np.arange(1, len(order) + 1)
+    below = np.append(probabilities[order], 0)[1:]
     surplus = np.cumsum(is_right[order]) - wanted * counts
     is_proven = surplus >= MARGIN * np.sqrt(wanted * (1 - wanted) * counts)
     is_proven &= below < probabilities[order]  # No bar parts equal probabilities.
@@ -102,7 +104,8 @@ def _proven_bars(probabilities: np.ndarray, is_right: np.ndarray) -> np.ndarray:
 
 
 def _score_part(job: Job, scorers: Sequence[Scorer], kind: str, part: TaskShare) -> list[HeldOut]:
-    examples, columns = job.examples, value_columns(job.examples.fields)
+    examples = job.examples
+    columns = value_columns(job.examples.fields)
     is_learned = [examples.counts(without_fold=fit) > 0 for fit in job.fits]
     found: list[list[HeldOut]] = [[] for _ in columns]
     for rows, features, scorer in held_out_batches(job, scorers, part):
@@ -127,9 +130,11 @@ def _joined(parts: Sequence[HeldOut]) -> HeldOut:
 
 def _store(job: Job, target: Folder, kind: str, fields: Sequence[HeldOut], fit: int) -> None:
     """A fit that left out a fold is calibrated without it too, so that it can be measured."""
-    examples, is_last = job.examples, fit == job.fits[-1]
+    examples = job.examples
+    is_last = fit == job.fits[-1]
     tables = Arrays(target) if is_last else job.weights(fit)
-    thresholds, fits = np.array(tables[f"{kind}thresholds"]), []
+    thresholds = np.array(tables[f"{kind}thresholds"])
+    fits = []
     has_skill = np.isfinite(thresholds).any()
     for words, every in zip(value_columns(examples.fields), fields, strict=True):
         held = HeldOut(*(it[examples.folds[every.rows] != fit] for it in every))

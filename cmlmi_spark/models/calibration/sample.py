@@ -142,7 +142,8 @@ def _score_part(
     found = []
     for rows, features, scorer in held_out_batches(job, scorers, share[1]):
         batch = Batch(features, scorer.basis)
-        rough, of_text = scorer.rough_signals(batch), scorer.text_signals(batch)
+        rough = scorer.rough_signals(batch)
+        of_text = scorer.text_signals(batch)
         images, words, is_tagged, weights = strata.draw(job, rows, strongest_first(rough, of_text))
         signals = scorer.all_signals(batch, rough, Shortlist(images, words))
         signals |= {name: it[images, words] for name, it in of_text.items()}

@@ -77,13 +77,13 @@ class FrozenBasis:
         return sorted({*self.sketch_views, *self.cascade.views})
 
     @property
-    def reads_text(self) -> bool:
+    def embeds_words(self) -> bool:
         return NAME_VIEW in self.sketch_views
 
     @property
     def knows_names(self) -> bool:
         """Whether a word needs no example."""
-        return self.reads_text or bool(self.settings.text_columns)
+        return self.embeds_words or bool(self.settings.text_columns)
 
     def sketch(self, features: Features) -> np.ndarray:
         """(n_images, SKETCH_BYTES) of int8, all of one length: products measure likeness.
@@ -131,7 +131,7 @@ class FrozenBasis:
 
     def text_weights(self, text: str) -> np.ndarray:
         """On the points of SigLIP's view: how well an image matches the text."""
-        if not self.reads_text:
+        if not self.embeds_words:
             raise InputError("Only a workspace with --preset best can match images to text.")
         return embed_words([text], self.features)[0] / self.arrays[f"{NAME_VIEW}.scale"]
 

@@ -102,7 +102,8 @@ class Head:
         return name_terms(self._gate["names"].tolist() if "names" in self._gate else [])
 
     def _start(self, features: Features, sketches: np.ndarray) -> np.ndarray:
-        weights, batch = self._weights, self._batch(features)
+        weights = self._weights
+        batch = self._batch(features)
         signals = [np.zeros((len(batch), 0))]
         if "name" in weights:
             signals.append(batch.points(NAME_VIEW)[:, 0] @ weights["name"])

@@ -88,7 +88,8 @@ def learn_head(basis: FrozenBasis, store: FeatureStore, lesson: Lesson) -> Named
     points, is_yes = _points(basis, store, chosen, basis.views), chosen.is_yes
     texts = store.fetch(chosen.contents, [TEXT])[TEXT] if lesson.names else [""] * len(is_yes)
     sketches = basis.with_texts(_sketches(basis, points), texts)
-    is_unjudged, named = chosen.said == Said.NOTHING, np.zeros(len(is_yes))
+    is_unjudged = chosen.said == Said.NOTHING
+    named = np.zeros(len(is_yes))
     if lesson.names:
         named = name_logits(best_match(terms_of(texts), name_terms(lesson.names)))
     rough, fine = _by_name(basis, lesson.word, points, sketches)
@@ -213,7 +214,7 @@ def _by_name(
     basis: FrozenBasis, word: str, points: Features, sketches: np.ndarray
 ) -> tuple[Fit, Fit]:
     """On sketches, and on features. Both are empty where no network reads text."""
-    if not basis.reads_text:
+    if not basis.embeds_words:
         return Fit({}, {}), Fit({}, {})
     weights = basis.text_weights(word)
     direction = np.append(basis.on_sketches(weights), 0)

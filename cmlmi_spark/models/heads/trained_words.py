@@ -34,7 +34,8 @@ def correct_words(
     rows = {content: row for row, content in enumerate(contents)}
     sketches, logits = _score(joint, basis, store, contents, [word for word, _ in lessons])
     for (word, lesson), answers, own in zip(lessons, said, logits.T, strict=True):
-        answered, is_yes = [rows[it] for it in answers], np.array(list(answers.values()), bool)
+        answered = [rows[it] for it in answers]
+        is_yes = np.array(list(answers.values()), bool)
         others = [rows[it] for it in backlog if it not in answers]
         samples = [Scored(sketches[others], own[others])]
         # A sample of a large backlog may hold no image of the word, so its tags stand in as well.

@@ -111,9 +111,8 @@ def silences(labels: pa.Table, rows: np.ndarray, n_examples: int, fields: Fields
     if fields:
         owners, tags = unpack(labels["tags"])
         encoded = tags.dictionary_encode()
-        silent[rows[owners], fields.numbers(encoded.dictionary.to_pylist())[encoded.indices]] = (
-            False
-        )
+        numbers = fields.numbers(encoded.dictionary.to_pylist())[encoded.indices]
+        silent[rows[owners], numbers] = False
     return silent
 
 

@@ -97,7 +97,8 @@ def _planes(
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """The views' scales, and the planes' normals: (n_dimensions, BITS)."""
     [(rows, features)] = read_part(store, part, views, at_least=IMAGES_FOR_SCALES)
-    basis, features = Basis(ArraysInMemory({}), gamma=0), subset(features, np.argsort(rows))
+    basis = Basis(ArraysInMemory({}), gamma=0)
+    features = subset(features, np.argsort(rows))
     for view in views:
         fit_scaling(basis, view, features[view])
     points = _points(basis, views, features)

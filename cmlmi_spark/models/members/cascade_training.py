@@ -116,7 +116,8 @@ def _sample(labels: np.ndarray, n_pool: int) -> np.ndarray:
 
     A large pool is in random order, so its first negatives do for the rest.
     """
-    counts, negatives = np.abs(labels), np.flatnonzero(labels[:n_pool] < 0)
+    counts = np.abs(labels)
+    negatives = np.flatnonzero(labels[:n_pool] < 0)
     if len(negatives) > MANY_NEGATIVES:
         counts[negatives] = len(negatives) / SAMPLED_NEGATIVES
         counts[negatives[SAMPLED_NEGATIVES:]] = 0
@@ -152,7 +153,8 @@ def _locators(
     locators = fit_locators(job, views, positives, is_seen[:, images])
     others = np.argsort(problem.labels[: job.n_pool], kind="stable")[:USUAL_IMAGES]
     others = others[problem.labels[others] == problem.labels[others[0]]]
-    weights, scores = without_salience(job.basis, views, [locators]), np.float32(0)
+    weights = without_salience(job.basis, views, [locators])
+    scores = np.float32(0)
     for view in views:
         regions = job.pool[f"{view}.embedding"]
         own, weights = np.split(weights, [len(job.basis.arrays[f"{view}.scale"])], axis=1)

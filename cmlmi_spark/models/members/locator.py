@@ -82,7 +82,8 @@ def fit_locators(
 ) -> np.ndarray:
     """(n_fits, n_dimensions), all from each reading of the regions. is_seen: (n_fits, n_images)"""
     points, smoothing, may_show = positives
-    flat, n_seen = points.reshape(-1, points.shape[2]), is_seen.sum(axis=1, keepdims=True)
+    flat = points.reshape(-1, points.shape[2])
+    n_seen = is_seen.sum(axis=1, keepdims=True)
     if not len(flat):
         return np.zeros((len(is_seen), flat.shape[1]), np.float32)
     of_image = (is_seen / np.maximum(n_seen, 1)).astype(np.float32)
@@ -92,7 +93,8 @@ def fit_locators(
         by_image = (left * (right - right.mean(axis=-1, keepdims=True))).mean(axis=-1)
         return (of_image * by_image).sum(axis=1, keepdims=True)
 
-    trust, columns = n_seen / (n_seen + EVEN_EXAMPLES), salience_columns(job.basis, views)
+    trust = n_seen / (n_seen + EVEN_EXAMPLES)
+    columns = salience_columns(job.basis, views)
     shares = np.tile(may_show.astype(np.float32), (len(is_seen), 1, 1))
     for _ in range(ROUNDS):
         shares *= of_image[:, :, None] / shares.sum(axis=2, keepdims=True)

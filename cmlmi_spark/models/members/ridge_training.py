@@ -147,7 +147,8 @@ class _System:
 
     def by_field(self, words: slice) -> Iterator[tuple["_System", np.ndarray]]:
         """The system that each of some words needs, with those words' places among them."""
-        examples, fields = self.job.examples, np.full(words.stop - words.start, EVERY_ROW)
+        examples = self.job.examples
+        fields = np.full(words.stop - words.start, EVERY_ROW)
         if len(examples.fields):
             own = examples.fields[words]
             fields = np.where(examples.silent.max(axis=0)[own], own, EVERY_ROW)
@@ -294,10 +295,8 @@ def _from_kernel(fit: int, system: _System, words: np.ndarray) -> np.ndarray:
     job, views, settings = system.job, system.space.views, system.job.settings.ridge
     rows = np.flatnonzero(job.examples.folds != fit)
     rows = rows[system.takes(rows)]
-    whole, gram = (
-        job.pool[KernelSpace(job, views).matrix],
-        np.empty((len(rows), len(rows)), np.float32),
-    )
+    whole = job.pool[KernelSpace(job, views).matrix]
+    gram = np.empty((len(rows), len(rows)), np.float32)
     for row, own in zip(rows, gram, strict=True):
         whole[row].take(rows, out=own, mode="clip")
     targets = _tags(job, rows)[:, words].astype(np.float32).toarray(order="F")

@@ -24,7 +24,8 @@ from cmlmi_spark.workspace.arrays import Arrays
 from cmlmi_spark.workspace.feature_store import View
 
 FIRST, NAME = "text", "name in text"
-SHARE_OF_PROFILE, PROFILE_FLOOR = 0.3, 0.01
+SHARE_OF_PROFILE = 0.3
+PROFILE_FLOOR = 0.01
 
 
 class Text(Member):
@@ -40,8 +41,10 @@ class Text(Member):
         train_text(job, runner, self.views)
 
     def score(self, weights: Arrays, batch: Batch, scope: Scope = EVERY_WORD) -> Evidence:
-        terms, basis = terms_of(batch.features[TEXT]), batch.basis
-        points, names = weighed(terms, basis.arrays["text.rarity"]), name_matches(basis, terms)
+        terms = terms_of(batch.features[TEXT])
+        basis = batch.basis
+        points = weighed(terms, basis.arrays["text.rarity"])
+        names = name_matches(basis, terms)
         likeness = (points @ basis.arrays.sparse("text.landmarks")).toarray()
         kernel = joint_kernel(likeness, batch.joint_distances(self.views), basis.gamma)
         ridge = kernel @ weights["text.ridge"].T

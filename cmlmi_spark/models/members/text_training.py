@@ -26,7 +26,9 @@ PENALTY = 0.3
 # A term is taken to have been seen so many more times, without the word.
 UNSEEN = 2
 TERMS_A_PROFILE = 1024
-TEXTS_AT_ONCE, MOST_COUNTING_TASKS, WORDS_A_TASK = 10_000, 16, 64
+TEXTS_AT_ONCE = 10_000
+MOST_COUNTING_TASKS = 16
+WORDS_A_TASK = 64
 
 
 def joint_kernel(likeness: np.ndarray, distances: np.ndarray, gamma: float) -> np.ndarray:
@@ -112,11 +114,13 @@ def _profile(job: Job, start: int) -> None:
     """A term weighs the square of the share of its examples that have the word."""
     marks = job.examples.marks[:, start : min(start + WORDS_A_TASK, job.n_learned)]
     tags = (marks == TAGGED).T.tocsr().astype(np.float32)
-    most, sizes = job.settings.max_positives, np.diff(tags.indptr)
+    most = job.settings.max_positives
+    sizes = np.diff(tags.indptr)
     tags.data *= np.arange(tags.nnz) - tags.indptr[row_of_each(tags)] < most
     tags.eliminate_zeros()
     rows = np.unique(tags.indices)
-    terms, counts = terms_of(job.texts.take(rows).to_pylist()), job.arrays("terms").sparse("counts")
+    terms = terms_of(job.texts.take(rows).to_pylist())
+    counts = job.arrays("terms").sparse("counts")
     arrays: dict[str, np.ndarray] = {}
     for fit in job.fits:
         seen = np.flatnonzero(job.examples.folds[rows] != fit)

@@ -124,7 +124,8 @@ def fit_region_misvms(
     bag's mean, from which an MI-SVM otherwise starts.
     scored: (n_images,), those whose scores are wanted, if not all. The others get 0.
     """
-    settings, pool = job.settings.cascade, job.pool[f"{view}.embedding"]
+    settings = job.settings.cascade
+    pool = job.pool[f"{view}.embedding"]
     is_taken = taken.max(axis=0)
     scored = np.ones_like(is_taken) if scored is None else scored
     images = np.flatnonzero(is_taken | scored)
