@@ -18,8 +18,11 @@ from cmlmi_spark.spreadsheet import write_csv
 
 Records = list[dict[str, Any]]
 
-CSV_COLUMNS = ["image", "id", "action", "word", "source", "probability", "box", "boxes"]
-CSV_COLUMNS += ["uri", "model"]
+CSV_COLUMNS = [
+    *("image", "id", "action"),
+    *("word", "source", "probability", "box", "boxes", "uri"),
+    "model",
+]
 TAG = pa.struct(
     [("word", pa.string()), ("probability", pa.float64()), *PUBLIC_BOX_FIELDS, ("uri", pa.string())]
 )

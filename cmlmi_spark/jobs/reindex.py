@@ -146,8 +146,8 @@ def _reindex(
             )
             state = replace(base, corrections=added)
         records = Records.open(folder, base.records)
-        n_records = 0
         records = followed(db, records, found.changes, catalogue, root)
+        n_records = 0
         if given is not None:
             records, n_records = updated(db, records, given, catalogue, root)
     run = unique_name()

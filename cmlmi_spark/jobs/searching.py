@@ -54,8 +54,10 @@ def _directions(
         log.info("Sketching the images, once, from their stored features")
         with start_runner() as runner:
             index = Index(workspace, teach_words(runner, workspace, [], "sketch").version)
-    plain = _toward_plain(index, like[0]) if len(like) == 1 else None
-    directions = [plain] if plain is not None else _toward_found(index, like) if like else []
+    if len(like) == 1 and (plain := _toward_plain(index, like[0])) is not None:
+        directions = [plain]
+    else:
+        directions = _toward_found(index, like) if like else []
     return index, directions + ([] if text is None else [index.toward_text(text)])
 
 

@@ -86,8 +86,8 @@ def _check_inputs(
 ) -> None:
     """Wrong labels, records or settings must not come to light only after hours of extraction."""
     version = workspace.latest()
-    rows = None
     records = Records.open(workspace.folder, version.records)
+    rows = None
     with quietly(), Database() as db:
         given = given_records(runner, settings)
         settings = with_text_columns(records, given, settings)

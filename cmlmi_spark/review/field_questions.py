@@ -20,7 +20,7 @@ class Choices(NamedTuple):
 def field_choices(index: Index, name: str, limit: int) -> Choices:
     """The least sure first, since those are the ones that no precision accepts."""
     vocabulary = index.vocabulary
-    field = index.vocabulary.fields.of
+    field = vocabulary.fields.of
     is_open = np.ones(index.size, bool)
     is_open[index.people.with_value(name)] = False
     tests = Verdicts.of(index.workspace, index.version, index.manifest.model).test_contents()

@@ -31,9 +31,14 @@ def param(name: str, doc: str, convert: Callable[[Any], Any], *kept: object) -> 
 
 def accessors(of: "Param[T]") -> tuple[Callable[[Any], T], Callable[[Stage, T], Stage]]:
     """A Param's getter and its setter."""
-    return lambda self: self.getOrDefault(of.name), lambda self, value: self._set(
-        **{of.name: value}
-    )
+
+    def getter(self: Any) -> T:
+        return self.getOrDefault(of.name)
+
+    def setter(self: Stage, value: T) -> Stage:
+        return self._set(**{of.name: value})
+
+    return getter, setter
 
 
 class TagParams(HasInputCol, HasPredictionCol):

@@ -97,11 +97,10 @@ class Records(LayeredTable):
         with Database() as db:
             sought = db.arrow(pa.Table.from_arrays([strings(contents)], ["content"]))
             texts = f"{self.texts(db, columns)} SEMI JOIN {sought} USING (content)"
-            return dict(
-                db.rows(f"""
+            firsts = db.rows(f"""
                 SELECT content, arg_min(text, image) FROM {texts} WHERE text <> ''
                 GROUP BY content ORDER BY content""")
-            )
+        return dict(firsts)
 
     def changed_since(self, db: Database, earlier: "Records") -> str | None:
         """A relation with the `content` of every file whose record may differ, unless all may."""
