@@ -46,7 +46,7 @@ def with_their_photographs(
     rows = verdicts.identified(db, entries_of_labels(former.filter(is_reused), TRAIN, None))
     placed = db.rows(f"SELECT photograph FROM {verdicts.in_place(db, rows)} WHERE present")
     given, present = _words(db, rows), {photograph for (photograph,) in placed}
-    concerned = pa.concat_arrays([it.filter(is_reused) for it in (then, now)])
+    concerned = pa.concat_arrays([pc.filter(it, is_reused) for it in (then, now)])
     sought = db.arrow(pa.table({"photograph": concerned}))
     said = _words(db, f"(FROM {earlier} SEMI JOIN {sought} USING (photograph))")
 
@@ -58,7 +58,7 @@ def with_their_photographs(
             staying[old] = row
     is_staying = is_reused & is_among(then, pa.array(staying, pa.string()))
     # A photograph that has another row now was renamed in the file too.
-    claimed = now.filter(~is_staying & is_among(now, concerned)).to_pylist()
+    claimed = pc.filter(now, ~is_staying & is_among(now, concerned)).to_pylist()
     while claimed:
         if (row := staying.pop(claimed.pop(), -1)) >= 0:
             is_staying[row] = False
