@@ -14,10 +14,10 @@ GRAMS = 3, 5
 # These scripts put no space between words, so each letter counts as one, and pairs do the rest.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _WORD = regex.compile(
-    rf"[[{_UNSPACED}]&&\p{{L}}]\p{{M}}*|[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+", regex.V1
+    rf"[[{_UNSPACED}]&&\p{{L}}]\p{{M}}*|[[\p{{L}}\p{{M}}\p{{N}}\xad]--[{_UNSPACED}]]+", regex.V1
 )
-# Accents, and the vowel points of Hebrew and Arabic, are written or left out at will.
-_OPTIONAL_MARKS = regex.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f]")
+# Accents, soft hyphens and the vowel points of Hebrew and Arabic, are written or left out at will.
+_OPTIONAL_MARKS = regex.compile("[\xad\u0300-\u036f\u0591-\u05c7\u064b-\u065f]")
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 

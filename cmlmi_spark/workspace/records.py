@@ -91,14 +91,14 @@ class Records(LayeredTable):
         return files.select(others).append_column("text", texts)
 
     def texts_by_content(self, contents: Collection[str], columns: Sequence[str]) -> dict[str, str]:
-        """Of those that have any. Copies count as one example, with the first one's text."""
+        """Of those that have any. Copies count as one example, with the text that sorts last."""
         if not columns:
             return {}
         with Database() as db:
             sought = db.arrow(pa.Table.from_arrays([strings(contents)], ["content"]))
             texts = f"{self.texts(db, columns)} SEMI JOIN {sought} USING (content)"
             firsts = db.rows(f"""
-                SELECT content, arg_min(text, image) FROM {texts} WHERE text <> ''
+                SELECT content, max(text) FROM {texts} WHERE text <> ''
                 GROUP BY content ORDER BY content""")
         return dict(firsts)
 

@@ -63,7 +63,12 @@ def learned(shelf, pictures):
 
 @pytest.mark.parametrize(
     ("one", "other"),
-    [("Café CRÈME", "cafe creme"), ("cafe\u0301", "café"), ("ＡＢＣ", "abc"), ("a, b", "a\nb")],  # noqa: RUF001
+    [
+        ("Café CRÈME", "cafe creme"),
+        ("cafe\u0301", "café"),
+        ("\uff21\uff22", "ab"),
+        ("wind\xadmill, b", "windmill\nb"),
+    ],
 )
 def test_case_accents_and_punctuation_make_no_difference(one, other):
     terms = terms_of([one, other])
