@@ -291,5 +291,5 @@ def _describe(cells: Cells, columns: Columns, tags: str) -> str:
     if columns.optional:
         parts.append(f"also {', '.join(columns.optional)}")
     if columns.others and (columns.tags or tags == "no tags"):
-        parts.append(f"not used: {first_few([cells.names[i] for i in columns.others], 8)}")
+        parts.append(f"no labels from {first_few([cells.names[i] for i in columns.others], 8)}")
     return "; ".join(parts)

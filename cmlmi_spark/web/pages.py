@@ -47,6 +47,7 @@ pages = Blueprint("pages", __name__)
 
 MOST_COMPLETIONS = 8
 LONGEST_PHRASE = 6
+LEAST_WITH_EVIDENCE = 0.1
 
 
 @pages.app_template_filter("score")
@@ -205,7 +206,8 @@ def _evidence(record: Record, predicted: list[PredictedTag]) -> dict[str, list[s
     index = current_index()
     model = _model(index.workspace, index.manifest.model)
     text = text_of(record, model.settings.text_columns)
-    numbers = {it.word: index.vocabulary.number(it.word) for it in predicted if text}
+    plausible = (it.word for it in predicted if text and it.probability >= LEAST_WITH_EVIDENCE)
+    numbers = {word: index.vocabulary.number(word) for word in plausible}
     return {word: model.text_evidence(text, it) for word, it in numbers.items() if it is not None}
 
 

@@ -117,4 +117,4 @@ def _print_refitted(facts: dict[str, Any], as_json: bool) -> None:
         counts = f"{len(refitted):,} of {facts['words']:,} words"
         print(f"Version {facts['version']}: refitted {counts}: {names}")
     elif "held_back" not in facts:
-        print(f"Version {facts['version']}: no word's verdicts have changed.")
+        print(f"Version {facts['version']}: no word needs to be learned again.")
