@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_limits
 
 from cmlmi_spark.features import towers
 from cmlmi_spark.features.networks import design_of, kept
 from cmlmi_spark.features.towers import Tower, op, openvino
+from cmlmi_spark.runners.threads import numpy_threads
 from cmlmi_spark.settings.sections import Network
 
 Inputs = Sequence[np.ndarray]
@@ -74,11 +75,9 @@ def _loaded(graph: Graph, shapes: Shapes) -> Any:
 
 
 def _options(precision: str) -> dict[str, Any]:
-    """As many threads as NumPy has, which a pool's process and Spark's task limit."""
-    n_threads = min((it["num_threads"] for it in threadpool_info()), default=0)
     return {
         "INFERENCE_PRECISION_HINT": precision,
-        "INFERENCE_NUM_THREADS": n_threads,
+        "INFERENCE_NUM_THREADS": numpy_threads.allowed(),
         "ENABLE_CPU_PINNING": False,
     }
 

@@ -22,6 +22,7 @@ from cmlmi_spark.models.drawing import Drawings, draw_tags
 from cmlmi_spark.models.model import Model, load_model
 from cmlmi_spark.models.tagging import TagChoice, Tags, report_abstentions, tag_features
 from cmlmi_spark.progress import log
+from cmlmi_spark.runners.threads import numpy_threads
 from cmlmi_spark.storage import Folder
 from cmlmi_spark.words.thesaurus import Thesaurus
 from cmlmi_spark.words.vocabulary import with_words
@@ -144,6 +145,7 @@ def tag_each(
                 due += 1
 
 
+@numpy_threads.held_to_one()
 def _tag_batch(
     model: Model, choice: TagChoice, is_drawn: bool, batch: Sequence[Subject]
 ) -> list[Tagged]:
