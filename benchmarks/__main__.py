@@ -29,6 +29,7 @@ BENCHMARKS = (
         "finding",
         "text",
         "records",
+        "processors",
     ),
 )
 
