@@ -5,6 +5,7 @@ Each pair runs in turn on all cores, so the machine must be idle.
 
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -146,6 +147,7 @@ def write_photos(folder: Path, count: int = N_PHOTOS) -> None:
 def photos(peers: list[str], folder: Path) -> Rows:
     scratch = emptied(folder / "photos")
     write_photos(images := scratch / "images")
+    os.sync()  # Or writing them out would slow whichever side runs first.
     compile_for(images, "deep")
     ours = timed("cmlmi_spark", "extract", images, "-w", scratch / "ws", "--preset", "deep")[0]
     for runtime in peers:
