@@ -9,8 +9,10 @@ JAVA_EXTRA := $(shell $(JAVA_VERSIONS) | grep -Eq 'version "(1[7-9]|[2-9][0-9])'
 INSTALLED := $(VENV)/.installed$(JAVA_EXTRA:%=-%)
 
 comma := ,
+# An earlier `pip install .` leaves Numba's cache behind, whose folders would hide the clone's.
 install = $(BIN)/python -m pip install --quiet --editable \
-	".$(if $(strip $(1)),[$(subst $() ,$(comma),$(strip $(1)))])"
+	".$(if $(strip $(1)),[$(subst $() ,$(comma),$(strip $(1)))])" \
+	&& rm -rf $(VENV)/lib/python*/site-packages/cmlmi_spark
 
 .PHONY: demo test lint slow-test compatibility-test connect-test accuracy-test oldest-test cluster-test cluster-wheel benchmark
 
