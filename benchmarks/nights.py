@@ -13,6 +13,7 @@ import shutil
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -192,10 +193,10 @@ def make_stand_ins(images: Path, inventory: Path) -> None:
         rows = list(zip(*batch.to_pydict().values(), strict=True))
         for folder in {os.path.dirname(name) for name, _, _ in rows}:
             (images / folder).mkdir(exist_ok=True)
-        for name, size, time in rows:
+        for name, size, modified in rows:
             file = os.open(f"{images}/{name}", os.O_CREAT | os.O_WRONLY)
             os.ftruncate(file, size)
-            os.utime(file, ns=(time, time))
+            os.utime(file, ns=(modified, modified))
             os.close(file)
 
 
@@ -262,6 +263,7 @@ def by_listing(own: Path) -> bool:
     workspace, new = linked_copy(own / "workspace", own / "tonight"), own / "images/new.jpg"
     new.unlink(missing_ok=True)
     make_stand_ins(own / "images", own / "same.parquet")
+    time.sleep(1)  # A catalogue knows its age only to the second.
     files = read_catalogue(workspace.folder, workspace.current().catalogue)
     name = write_catalogue(workspace.folder, files.drop_columns("etag"))
     workspace.publish(workspace.current(), "extract", {}, catalogue=name)
